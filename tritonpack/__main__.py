@@ -1,0 +1,3 @@
+from tritonpack.cli.app import main
+
+main()

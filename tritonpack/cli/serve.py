@@ -1,0 +1,49 @@
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+import tritonpack
+from tritonpack.cli.options import AsJson, EndpointUrl, ProjectDir
+from tritonpack.cli.output import hint, say
+
+
+def serve(
+    repository: Annotated[str, Argument(metavar="REPO|STORE", help="A folder, a store or a target's name.")],
+    host: Annotated[
+        str, Option(help="The address to listen on. Triton has no authentication.")
+    ] = "127.0.0.1",
+    http_port: Annotated[int, Option(help="0 takes any free port.")] = 8000,
+    grpc_port: Annotated[int, Option(help="0 takes any free port.")] = 8001,
+    model_control_mode: Annotated[
+        Literal["none", "poll", "explicit"], Option(help="How the server learns of new releases.")
+    ] = "none",
+    repository_poll_secs: Annotated[int, Option(min=1, help="Seconds between polls.")] = 15,
+    endpoint_url: EndpointUrl = None,
+    project_dir: ProjectDir = Path(),
+    as_json: AsJson = False,
+) -> None:
+    """Run a real Triton server here, until Ctrl-C."""
+    with (
+        suppress(KeyboardInterrupt),
+        tritonpack.serve(
+            repository,
+            host=host,
+            http_port=http_port,
+            grpc_port=grpc_port,
+            model_control_mode=model_control_mode,
+            repository_poll_secs=repository_poll_secs,
+            endpoint_url=endpoint_url,
+            project_dir=project_dir,
+            progress=lambda event: hint(event.message),
+        ) as server,
+    ):
+        addresses = {"http": server.http_url, "grpc": server.grpc_address}
+        say(
+            json.dumps(addresses)
+            if as_json
+            else "Serving on {http} and, for gRPC, {grpc}".format(**addresses)
+        )
+        server.wait()

@@ -1,0 +1,77 @@
+"""The errors that tritonpack raises. Each says where, what was found, and what to do."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class TritonpackError(Exception):
+    """A verb failed, and nothing that is served has changed."""
+
+    exit_code = 1
+
+    def __init__(self, problem: str, *, where: object = "", fix: str = "") -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self.where = str(where)
+        self.fix = fix
+
+    def __str__(self) -> str:
+        details = [("in: ", self.where), ("fix:", self.fix)]
+        return "\n".join([self.problem, *(f"  {label} {text}" for label, text in details if text)])
+
+    def each(self) -> Sequence["TritonpackError"]:
+        """The single errors that this one stands for."""
+        return [self]
+
+
+class UsageError(TritonpackError):
+    """A flag, an argument or the project file is wrong."""
+
+    exit_code = 2
+
+
+class PartialError(TritonpackError):
+    """A verb stopped partway, or could not restore what it had changed."""
+
+    exit_code = 4
+
+    def __init__(self, problem: str, *, changed: Iterable[str], where: object = "", fix: str = "") -> None:
+        self.changed = sorted(changed)
+        super().__init__(f"{problem}; changed: {', '.join(self.changed) or 'no model'}", where=where, fix=fix)
+
+
+class ManyErrors(TritonpackError):  # noqa: N818
+    """Several mistakes, reported together."""
+
+    def __init__(self, errors: Iterable[TritonpackError]) -> None:
+        self.errors = [single for error in errors for single in error.each()]
+        self.exit_code = max(error.exit_code for error in self.errors)
+        super().__init__("\n".join(map(str, self.errors)))
+
+    def each(self) -> Sequence[TritonpackError]:
+        return self.errors
+
+
+def raise_all(errors: Sequence[TritonpackError]) -> None:
+    """Raise whatever was collected, if anything."""
+    if errors:
+        raise errors[0] if len(errors) == 1 else ManyErrors(errors)
+
+
+@contextmanager
+def collecting(errors: list[TritonpackError]) -> Iterator[None]:
+    """Add an error raised in the block to `errors` and carry on."""
+    try:
+        yield
+    except TritonpackError as error:
+        errors.append(error)
+
+
+def suggest(found: str, choices: Iterable[str]) -> str:
+    """A fix for a name that does not exist: the nearest one, or else the list."""
+    names = sorted(choices)
+    if nearest := get_close_matches(found, names, n=1):
+        return f'did you mean "{nearest[0]}"?'
+    shown = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return f"use one of: {shown}" if names else "there are none to choose from"

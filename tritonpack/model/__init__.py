@@ -1,0 +1,1 @@
+"""ONNX models: their signature, sample inputs, reference answers and how answers are compared."""

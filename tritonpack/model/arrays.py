@@ -1,0 +1,36 @@
+"""Tensors as NumPy arrays, and as the bytes that Triton puts on the wire."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the name "bfloat16")
+import numpy as np
+from numpy.typing import NDArray
+from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
+
+from tritonpack.model.dtypes import DATA_TYPES
+
+Array = NDArray[Any]
+"""Strings are arrays of `bytes` objects."""
+Arrays = dict[str, Array]
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    return np.dtype(DATA_TYPES[dtype].numpy)
+
+
+def encode_strings(array: Array) -> Array:
+    items = [item if isinstance(item, bytes) else str(item).encode() for item in array.ravel().tolist()]
+    return np.array(items, dtype=object).reshape(array.shape)
+
+
+def to_wire(array: Array) -> bytes:
+    if array.dtype == object and array.size:
+        return bytes(serialize_byte_tensor(array).item())
+    return array.tobytes()
+
+
+def from_wire(content: bytes | memoryview, dtype: str, shape: Sequence[int]) -> Array:
+    if dtype == "BYTES":
+        return np.asarray(deserialize_bytes_tensor(bytes(content)), dtype=object).reshape(shape)
+    return np.frombuffer(content, numpy_type(dtype)).reshape(shape)

@@ -1,0 +1,125 @@
+"""An ONNX file: its declared signature, its nodes and the external files that hold its weights."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path, PurePosixPath, PureWindowsPath
+
+from google.protobuf.message import DecodeError
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+
+from tritonpack.errors import TritonpackError
+from tritonpack.model import dtypes
+from tritonpack.model.impostors import refuse_impostor
+from tritonpack.model.onnx_skeleton import read_skeleton
+from tritonpack.model.signature import Dim, Signature, Tensor
+
+
+@dataclass(frozen=True)
+class OnnxFile:
+    path: Path
+    skeleton: ModelProto
+    """The model without the values of its large tensors."""
+
+    @cached_property
+    def signature(self) -> Signature:
+        """As the file declares it. Initializers are not inputs."""
+        graph = self.skeleton.graph
+        defaults = {tensor.name for tensor in self.overridable_inputs}
+        return Signature(
+            inputs=tuple(_tensor(value) for value in graph.input if value.name not in defaults),
+            outputs=tuple(_tensor(value) for value in graph.output),
+        )
+
+    @cached_property
+    def overridable_inputs(self) -> tuple[Tensor, ...]:
+        """Initializers that are also listed as graph inputs."""
+        graph = self.skeleton.graph
+        names = {tensor.name for tensor in graph.initializer}
+        names |= {tensor.values.name for tensor in graph.sparse_initializer}
+        return tuple(_tensor(value) for value in graph.input if value.name in names)
+
+    @cached_property
+    def graphs(self) -> list[GraphProto]:
+        """The main graph and the bodies of its loops and branches."""
+        return list(_with_subgraphs(self.skeleton.graph))
+
+    @cached_property
+    def nodes(self) -> list[NodeProto]:
+        in_functions = [node for function in self.skeleton.functions for node in function.node]
+        return [node for graph in self.graphs for node in graph.node] + in_functions
+
+    @cached_property
+    def external_files(self) -> list[str]:
+        """The files that hold weights, relative to the model's folder. They may not exist."""
+        tensors = [tensor for graph in self.graphs for tensor in graph.initializer]
+        tensors += [attribute.t for node in self.nodes for attribute in node.attribute]
+        locations = {
+            entry.value
+            for tensor in tensors
+            if tensor.data_location == TensorProto.EXTERNAL
+            for entry in tensor.external_data
+            if entry.key == "location"
+        }
+        for location in locations:
+            if ".." in PureWindowsPath(location).parts or PureWindowsPath(location).anchor:
+                raise TritonpackError(
+                    f'the weights file "{location}" lies outside the model\'s folder',
+                    where=self.path,
+                    fix="export the model again with its weights beside it",
+                )
+        return sorted({str(PurePosixPath(location)) for location in locations})
+
+    def require_external_files(self) -> None:
+        for name in self.external_files:
+            if not (self.path.parent / name).is_file():
+                problem = f'the weights file "{name}" is missing'
+                raise TritonpackError(problem, where=self.path, fix="put it beside the ONNX file")
+            refuse_impostor(self.path.parent / name, text_only=True)
+
+
+def read_onnx(path: Path) -> OnnxFile:
+    """Open an ONNX file of any size quickly, or say what the file is instead."""
+    if not path.is_file():
+        raise TritonpackError("there is no such file", where=path, fix="check the path of the ONNX file")
+    refuse_impostor(path)
+    try:
+        skeleton = read_skeleton(path)
+        if not skeleton.graph.output:
+            raise DecodeError("it holds no graph with outputs")
+    except DecodeError as error:
+        problem = f"this is not a whole ONNX model: {error}"
+        raise TritonpackError(problem, where=path, fix="export or download it again") from error
+    return OnnxFile(path, skeleton)
+
+
+def _with_subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from _with_subgraphs(attribute.g)
+
+
+def _tensor(value: ValueInfoProto) -> Tensor:
+    kind = value.type.WhichOneof("value") or "unknown"
+    if kind != "tensor_type":
+        return Tensor(name=value.name, dtype=kind.removesuffix("_type"), shape=None)
+    declared = value.type.tensor_type
+    known = declared.elem_type in TensorProto.DataType.values()
+    dtype = dtypes.from_onnx(TensorProto.DataType.Name(declared.elem_type)) if known else "unknown"
+    if not declared.HasField("shape"):
+        return Tensor(name=value.name, dtype=dtype, shape=None)
+    sizes = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in declared.shape.dim]
+    return Tensor(name=value.name, dtype=dtype, shape=name_dims(value.name, sizes))
+
+
+def name_dims(tensor: str, sizes: Sequence[int | str | None]) -> tuple[Dim, ...]:
+    """Give each unnamed dynamic dimension the name `<tensor>_<axis>`."""
+    unnamed = (None, "", "?", "None", "-1")
+    return tuple(
+        f"{tensor}_{axis}"
+        if size in unnamed or size is None or (isinstance(size, int) and size < 0)
+        else size
+        for axis, size in enumerate(sizes)
+    )

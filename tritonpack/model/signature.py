@@ -1,0 +1,60 @@
+"""What goes into a model and what comes out."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from tritonpack.records import Record, Settings
+
+Dim = int | str
+"""A fixed size, or the name of a dynamic dimension."""
+
+
+class Tensor(Record):
+    name: str
+    dtype: str
+    """The name on Triton's wire, such as FP32 or BYTES. Types that it lacks keep their ONNX name."""
+    shape: tuple[Dim, ...] | None
+    """None where even the rank is unknown."""
+    is_shape_tensor: bool = False
+
+    @property
+    def dims(self) -> list[int]:
+        """The shape as Triton writes it, with -1 for a dynamic dimension."""
+        return [dim if isinstance(dim, int) else -1 for dim in self.shape or ()]
+
+    def __str__(self) -> str:
+        shape = "of unknown rank" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
+        return f'"{self.name}" {self.dtype} {shape}'
+
+
+class Signature(Record):
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+
+    @property
+    def tensors(self) -> tuple[Tensor, ...]:
+        return self.inputs + self.outputs
+
+    @property
+    def dynamic_dims(self) -> list[str]:
+        """The names of the inputs' dynamic dimensions, in order of appearance."""
+        names = (dim for tensor in self.inputs for dim in tensor.shape or () if isinstance(dim, str))
+        return list(dict.fromkeys(names))
+
+
+class DimRange(Settings):
+    """The smallest, usual and largest size of a dynamic dimension."""
+
+    min: int = Field(ge=0, lt=2**31, strict=True)
+    opt: int = Field(ge=0, lt=2**31, strict=True)
+    max: int = Field(ge=1, lt=2**31, strict=True)
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if not self.min <= self.opt <= self.max:
+            raise ValueError(f"min, opt and max must not decrease, but are {self}")
+        return self
+
+    def __str__(self) -> str:
+        return f"{self.min}:{self.opt}:{self.max}"

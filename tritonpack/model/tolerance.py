@@ -1,0 +1,41 @@
+"""How close an answer must be to its reference."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from tritonpack.records import Settings
+
+Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
+
+# The share of an output's largest magnitude by which a value may differ. FP32 allows for TF32, which
+# GPUs use by default and which keeps no more digits than FP16 does.
+_DEFAULT_SHARE: dict[Precision, float] = {"fp32": 0.01, "fp16": 0.02, "bf16": 0.08, "fp8": 0.2, "int8": 0.2}
+
+
+class Boxes(Settings):
+    """Where a detector's results are. Without `scores`, each row of `output` is 4 corners, score, class."""
+
+    output: str
+    scores: str | None = None
+    classes: str | None = None
+    count: str | None = Field(None, description="An output that says how many rows are not padding")
+    layout: Literal["corners", "center"] = "corners"
+    iou: float = Field(0.9, gt=0, le=1)
+    min_score: float = 0.25
+    score_slack: float = Field(0.05, ge=0, description="How far a box's score may move")
+
+
+class Tolerance(Settings):
+    """A value passes within `atol + rtol * |reference|`, unless another way of comparing is chosen."""
+
+    rtol: float | None = Field(None, ge=0, allow_inf_nan=False)
+    atol: float | None = Field(None, ge=0, allow_inf_nan=False)
+    top_k: int | None = Field(None, ge=1, description="Compare which entries of the last axis are highest")
+    cosine: float | None = Field(None, gt=0, le=1, description="The least similarity along the last axis")
+    boxes: Boxes | None = None
+    shapes_only: bool = False
+
+
+def default_share(precision: Precision) -> float:
+    return _DEFAULT_SHARE[precision]

@@ -1,0 +1,1 @@
+"""`tritonpack.toml`: its keys, and reading it."""

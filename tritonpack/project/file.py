@@ -1,0 +1,109 @@
+"""Read `tritonpack.toml`, and report all its mistakes at once."""
+
+import re
+import tomllib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import BaseModel, StringConstraints, ValidationError
+from pydantic_core import ErrorDetails
+
+from tritonpack.errors import ManyErrors, TritonpackError, UsageError, suggest
+from tritonpack.files import read_text
+from tritonpack.project.models import Model
+from tritonpack.project.targets import Target
+from tritonpack.records import Settings
+
+PROJECT_FILE = "tritonpack.toml"
+MAX_PROJECT_BYTES = 2**22
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=200)]
+SettingsT = TypeVar("SettingsT", bound=Settings)
+
+_QUOTES = "put the value in quotes"
+_FIXES = {
+    "string_type": _QUOTES,
+    "int_type": "write a whole number, without quotes",
+    "tuple_type": "write a list, in [brackets]",
+    "missing": "add that key",
+}
+
+
+class Project(Settings):
+    project: Name | None = None
+    models: dict[Name, Model] = {}
+    targets: dict[Name, Target] = {}
+
+    def target(self, name: str) -> Target:
+        if name not in self.targets:
+            fix = suggest(name, self.targets) if self.targets else f"add a [targets.{name}] table"
+            raise UsageError(f'there is no target "{name}"', where=PROJECT_FILE, fix=fix)
+        return self.targets[name]
+
+
+def load_project(folder: Path | str = ".") -> Project:
+    path = Path(folder) / PROJECT_FILE
+    if not path.is_file():
+        fix = "run  tritonpack init MODEL.onnx,  or name the project's folder with -C"
+        raise UsageError("there is no project file", where=path, fix=fix)
+    try:
+        fields = tomllib.loads(read_text(path, MAX_PROJECT_BYTES))
+    except TritonpackError as error:
+        raise UsageError(error.problem, where=path, fix=error.fix) from error
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        fix = "correct that line; text needs straight quotes, and a Windows path 'single' ones"
+        raise UsageError(f"this is not valid TOML: {error}", where=path, fix=fix) from error
+    return validate(Project, fields, where=path, folder=path.parent)
+
+
+def find_target(name: str, folder: Path | str = ".") -> tuple[Project, Target] | None:
+    """The target of this name, if the argument can be one and the folder has a project that defines it."""
+    if re.search(r"[:/\\]", name) or not (Path(folder) / PROJECT_FILE).is_file():
+        return None
+    project = load_project(folder)
+    return (project, project.targets[name]) if name in project.targets else None
+
+
+def validate(
+    kind: type[SettingsT], fields: object, *, where: object = "", folder: Path = Path()
+) -> SettingsT:
+    """Settings from plain values, with paths taken from `folder`."""
+    try:
+        return kind.model_validate(fields, context={"folder": folder})
+    except ValidationError as error:
+        raise ManyErrors(_mistake(kind, detail, where) for detail in error.errors()) from None
+
+
+def _mistake(root: type[BaseModel], detail: ErrorDetails, where: object) -> UsageError:
+    path = [str(part) for part in detail["loc"] if part != "[key]"]
+    key = ".".join(path)
+    if detail["type"] == "extra_forbidden":
+        # The value is never shown: it may be a secret that was put here by mistake.
+        return UsageError(
+            f"{key}: unknown key", where=where, fix=suggest(path[-1], _keys_at(root, path[:-1]))
+        )
+    problem = detail["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if detail["loc"][-1:] == ("[key]",):
+        problem = "a name may hold only letters, digits, '.', '_' and '-', and starts with a letter or digit"
+    elif isinstance(detail["input"], str | int | float) and not {"headers", "command"} & set(path):
+        problem += f", but is {detail['input']!r}"
+    fix = _FIXES.get(detail["type"], "correct it; docs/project-file.md lists every key")
+    return UsageError(f"{key}: {problem}" if key else problem, where=where, fix=fix)
+
+
+def _keys_at(table: type[BaseModel], path: list[str]) -> list[str]:
+    parts = iter(path)
+    for part in parts:
+        annotation = table.model_fields[part].annotation
+        table = next(_tables_in(annotation))
+        if getattr(annotation, "__origin__", None) in (dict, tuple):
+            next(parts, None)
+    return list(table.model_fields)
+
+
+def _tables_in(annotation: Any) -> Iterator[type[BaseModel]]:
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+    for argument in get_args(annotation):
+        yield from _tables_in(argument)

@@ -1,0 +1,1 @@
+"""Triton repositories on disk: configs, the folder layout, manifests and checks."""

@@ -1,0 +1,55 @@
+"""The record that `build` leaves in each version folder. It never names the version: stores renumber."""
+
+from typing import Literal
+
+from pydantic import JsonValue
+
+from tritonpack.engine.facts import EngineFacts
+from tritonpack.model.signature import Signature
+from tritonpack.records import Record, Stored
+
+MANIFEST = "tritonpack.json"
+ANSWERS = "tritonpack.answers.npz"
+BUILD_LOG = "tritonpack.log"
+
+Kind = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "ensemble", "tokenizer", "folder"]
+
+
+class Source(Record):
+    name: str
+    sha256: str
+    external_weights: dict[str, str] = {}
+    """SHA-256 by file name."""
+
+
+class FileDigest(Record):
+    size: int
+    blake3: str
+
+
+class Parity(Record):
+    """How the built model compared with its reference answers."""
+
+    outcome: Literal["passed", "not run", "not needed"]
+    detail: str
+    largest_error: float | None = None
+
+
+class Manifest(Stored):
+    tritonpack: str
+    kind: Kind
+    inputs_digest: str
+    """Covers all that went into the build. Equal digests mean the same model, whatever the plan's bytes."""
+    project: str | None = None
+    fixed_version: int | None = None
+    """The number that clients ask for. It is kept in every store, as with `--replace`."""
+    source: Source | None = None
+    settings: dict[str, JsonValue] = {}
+    signature: Signature | None = None
+    batching: str = ""
+    """How batching was proved, or why it is off."""
+    plans: dict[str, EngineFacts] = {}
+    """By file name."""
+    parity: Parity
+    files: dict[str, FileDigest] = {}
+    """The other files of the version folder, by relative path."""

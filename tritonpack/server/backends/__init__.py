@@ -1,0 +1,1 @@
+"""Python-based backends. These modules run inside Triton's Python stub."""

@@ -1,0 +1,1 @@
+"""Stores that hold a served repository, and the releases in them."""

@@ -1,0 +1,1 @@
+"""One module per job that joins models, engines, repositories, stores and endpoints."""
