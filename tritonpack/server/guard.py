@@ -3,6 +3,7 @@
 The pipe closes however the parent ends, a kill included. Usage: guard.py SCRATCH_FOLDER COMMAND...
 """
 
+import ctypes
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 GRACE_SECONDS = 15
+_PR_SET_CHILD_SUBREAPER = 36
 
 
 def _stop_when_input_closes(server: subprocess.Popen[bytes]) -> None:
@@ -24,11 +26,15 @@ def _stop_when_input_closes(server: subprocess.Popen[bytes]) -> None:
 
 
 def main(scratch: Path, command: list[str]) -> int:
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1)  # a container's first process may reap no orphans
     server = subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0)
     threading.Thread(target=_stop_when_input_closes, args=[server], daemon=True).start()
     status = server.wait()
     with suppress(ProcessLookupError):
         os.killpg(server.pid, signal.SIGKILL)
+    with suppress(ChildProcessError):
+        while True:
+            os.waitpid(-server.pid, 0)
     for region in Path("/dev/shm").glob(f"{scratch.name}*"):
         region.unlink(missing_ok=True)
     shutil.rmtree(scratch, ignore_errors=True)

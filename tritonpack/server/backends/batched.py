@@ -24,7 +24,7 @@ class BatchedModel(ABC):
 
     def initialize(self, args: dict[str, str]) -> None:
         self.config = json.loads(args["model_config"])
-        self.batches = self.config["max_batch_size"] > 0
+        self._bfloat16 = {one["name"] for one in self.config["input"] if one["data_type"] == "TYPE_BF16"}
         self.load(Path(triton.get_model_dir()), args)
 
     def execute(self, requests: list[Any]) -> list[Any]:
@@ -39,7 +39,8 @@ class BatchedModel(ABC):
         pieces: dict[str, list[Array]] = {}
         for request in requests:
             for tensor in request.inputs():
-                pieces.setdefault(tensor.name(), []).append(from_triton(tensor))
+                name = tensor.name()
+                pieces.setdefault(name, []).append(from_triton(tensor, name in self._bfloat16))
         outputs = self.run(pieces)
         if len(requests) == 1:
             return [_response(requests[0], {name: np.atleast_1d(array) for name, array in outputs.items()})]

@@ -8,7 +8,6 @@ import triton_python_backend_utils as triton
 
 from tritonpack.model.arrays import Array, numpy_type
 
-_TRITON_BF16 = 14
 _DLPACK_UINT, _DLPACK_BFLOAT = 1, 4
 _DLPACK_TYPE_OFFSET = 20  # in DLTensor: after the data pointer, the device and the rank
 
@@ -32,8 +31,8 @@ class _Relabelled:
         return 1, 0
 
 
-def from_triton(tensor: Any) -> Array:
-    if tensor.triton_dtype() != _TRITON_BF16:
+def from_triton(tensor: Any, is_bfloat16: bool) -> Array:
+    if not is_bfloat16:
         array: Array = tensor.as_numpy()
         return array
     bits: Any = _Relabelled(tensor.to_dlpack(), _DLPACK_UINT)
