@@ -2,18 +2,11 @@
 
 from typing import Literal
 
+from tritonpack.model.signature import ShapeRange as ShapeRange
 from tritonpack.model.signature import Signature
 from tritonpack.records import Record
 
 Builder = Literal["tensorrt", "tensorrt-rtx"]
-
-
-class ShapeRange(Record):
-    """The shapes that one input may take in a profile; for a shape tensor, its values."""
-
-    min: tuple[int, ...]
-    opt: tuple[int, ...]
-    max: tuple[int, ...]
 
 
 Profile = dict[str, ShapeRange]

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tritonclient.utils import deserialize_bytes_tensor, serialize_byte_tensor
 
-from tritonpack.model.dtypes import DATA_TYPES
+from tritonpack.model.dtypes import DATA_TYPES, FLOAT_TYPES, from_numpy
 
 Array = NDArray[Any]
 """Strings are arrays of `bytes` objects."""
@@ -34,3 +34,19 @@ def from_wire(content: bytes | memoryview, dtype: str, shape: Sequence[int]) -> 
     if dtype == "BYTES":
         return np.asarray(deserialize_bytes_tensor(bytes(content)), dtype=object).reshape(shape)
     return np.frombuffer(content, numpy_type(dtype)).reshape(shape)
+
+
+def is_float(array: Array) -> bool:
+    return from_numpy(array.dtype) in FLOAT_TYPES
+
+
+def rows(arrays: Arrays, start: int, stop: int) -> Arrays:
+    return {name: array[start:stop] for name, array in arrays.items()}
+
+
+def count_rows(arrays: Arrays) -> int:
+    return len(next(iter(arrays.values())))
+
+
+def describe_shapes(arrays: Arrays) -> str:
+    return ", ".join(f"{name} {list(array.shape)}" for name, array in arrays.items())

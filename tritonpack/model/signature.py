@@ -1,5 +1,6 @@
 """What goes into a model and what comes out."""
 
+from collections.abc import Mapping, Sequence
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -22,6 +23,15 @@ class Tensor(Record):
     def dims(self) -> list[int]:
         """The shape as Triton writes it, with -1 for a dynamic dimension."""
         return [dim if isinstance(dim, int) else -1 for dim in self.shape or ()]
+
+    def sized(self, sizes: Mapping[str, int]) -> tuple[int, ...]:
+        """The shape with each dynamic dimension at its size in `sizes`."""
+        return tuple(dim if isinstance(dim, int) else sizes[dim] for dim in self.shape or ())
+
+    def admits(self, shape: Sequence[int]) -> bool:
+        return len(shape) == len(self.dims) and all(
+            dim in (-1, size) for dim, size in zip(self.dims, shape, strict=True)
+        )
 
     def __str__(self) -> str:
         shape = "of unknown rank" if self.shape is None else f"[{', '.join(map(str, self.shape))}]"
@@ -58,3 +68,16 @@ class DimRange(Settings):
 
     def __str__(self) -> str:
         return f"{self.min}:{self.opt}:{self.max}"
+
+
+class ShapeRange(Settings):
+    """The shapes that one input may take; for a shape tensor, its values."""
+
+    min: tuple[int, ...]
+    opt: tuple[int, ...]
+    max: tuple[int, ...]
+
+    def holds(self, shape: Sequence[int]) -> bool:
+        return len(shape) == len(self.min) == len(self.max) and all(
+            low <= size <= high for low, size, high in zip(self.min, shape, self.max, strict=True)
+        )

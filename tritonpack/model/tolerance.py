@@ -1,20 +1,20 @@
 """How close an answer must be to its reference."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from tritonpack.records import Settings
+from tritonpack.records import Record, Settings
 
 Precision = Literal["fp32", "fp16", "bf16", "int8", "fp8"]
 
-# The share of an output's largest magnitude by which a value may differ. FP32 allows for TF32, which
-# GPUs use by default and which keeps no more digits than FP16 does.
-_DEFAULT_SHARE: dict[Precision, float] = {"fp32": 0.01, "fp16": 0.02, "bf16": 0.08, "fp8": 0.2, "int8": 0.2}
+# The share of an output's scale by which a value may differ. FP32 allows for TF32, which GPUs use by
+# default and which keeps no more digits than FP16 does.
+DEFAULT_SHARE: dict[Precision, float] = {"fp32": 0.01, "fp16": 0.02, "bf16": 0.08, "fp8": 0.2, "int8": 0.2}
 
 
 class Boxes(Settings):
-    """Where a detector's results are. Without `scores`, each row of `output` is 4 corners, score, class."""
+    """Where a detector's results are. Without `scores`, each row of `output` is a box, a score and a class."""
 
     output: str
     scores: str | None = None
@@ -24,6 +24,10 @@ class Boxes(Settings):
     iou: float = Field(0.9, gt=0, le=1)
     min_score: float = 0.25
     score_slack: float = Field(0.05, ge=0, description="How far a box's score may move")
+
+    @property
+    def outputs(self) -> list[str]:
+        return [name for name in (self.output, self.scores, self.classes, self.count) if name]
 
 
 class Tolerance(Settings):
@@ -36,6 +40,20 @@ class Tolerance(Settings):
     boxes: Boxes | None = None
     shapes_only: bool = False
 
+    @model_validator(mode="after")
+    def _one_way(self) -> Self:
+        if self.top_k and self.cosine:
+            raise ValueError("choose either top_k or cosine")
+        return self
 
-def default_share(precision: Precision) -> float:
-    return _DEFAULT_SHARE[precision]
+
+class Criteria(Record):
+    """A tolerance, with all that its defaults depend on."""
+
+    tolerance: Tolerance = Tolerance()
+    share: float = DEFAULT_SHARE["fp32"]
+    scales: dict[str, float] = {}
+    """Each output's magnitude over all samples. One answer alone may be close to zero by chance."""
+    random_outputs: tuple[str, ...] = ()
+    rounds: bool = False
+    """Whether integer outputs come from floating-point work, so that a near tie may fall either way."""

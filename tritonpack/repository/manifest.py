@@ -9,7 +9,7 @@ from tritonpack.model.signature import Signature
 from tritonpack.records import Record, Stored
 
 MANIFEST = "tritonpack.json"
-ANSWERS = "tritonpack.answers.npz"
+ANSWERS = "tritonpack.answers.zip"
 BUILD_LOG = "tritonpack.log"
 
 Kind = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "ensemble", "tokenizer", "folder"]

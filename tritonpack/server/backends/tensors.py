@@ -42,5 +42,5 @@ def from_triton(tensor: Any, is_bfloat16: bool) -> Array:
 def to_triton(name: str, array: Array) -> Any:
     if array.dtype != numpy_type("BF16"):
         return triton.Tensor(name, array)
-    bits = _Relabelled(array.view(np.uint16).copy().__dlpack__(), _DLPACK_BFLOAT)
+    bits = _Relabelled(triton.Tensor(name, array.view(np.uint16)).to_dlpack(), _DLPACK_BFLOAT)
     return triton.Tensor.from_dlpack(name, bits.capsule)

@@ -1,0 +1,212 @@
+"""Learn how an ONNX model behaves: what it accepts, whether it batches, and what its right answers are."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from onnx import TensorProto
+
+from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.model import batching, input_roles
+from tritonpack.model.answers import Case
+from tritonpack.model.arrays import Arrays, count_rows, describe_shapes, is_float
+from tritonpack.model.compare import compare
+from tritonpack.model.onnx_file import OnnxFile
+from tritonpack.model.sample_files import read_samples
+from tritonpack.model.samples import STYLES, Sampler, likely_sizes
+from tritonpack.model.servable import refuse_unservable_types, servable_signature
+from tritonpack.model.session import RunError, Session
+from tritonpack.model.signature import DimRange, ShapeRange, Signature
+from tritonpack.model.tolerance import Criteria, Precision
+
+Corner = Literal["min", "opt", "max"]
+
+_PRECISIONS: list[tuple[Precision, set[int]]] = [
+    ("fp8", {TensorProto.FLOAT8E4M3FN, TensorProto.FLOAT8E5M2}),
+    ("bf16", {TensorProto.BFLOAT16}),
+    ("fp16", {TensorProto.FLOAT16}),
+]
+_QUANTIZING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits"}
+
+
+@dataclass(frozen=True)
+class Generator:
+    """A way to make inputs that the model was seen to accept."""
+
+    sampler: Sampler
+    sizes: dict[str, int]
+
+
+@dataclass
+class Study:
+    """Each finding is worked out when it is first asked for."""
+
+    model: OnnxFile
+    ranges: Mapping[str, DimRange] = field(default_factory=dict)
+    shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
+    samples: Path | None = None
+    expected: Path | None = None
+    load_error: RunError | None = field(init=False, default=None)
+
+    def __post_init__(self) -> None:
+        refuse_unservable_types(self.model)
+        self.model.require_external_files()
+        self._generator_error: RunError | None = None
+        try:
+            self.session: Session | None = Session(self.model.path)
+        except RunError as error:
+            self.session, self.load_error = None, error
+        self.signature: Signature = servable_signature(self.model, self.session)
+
+    @cached_property
+    def precision(self) -> Precision:
+        """The lowest that the file already computes in."""
+        types = {tensor.data_type for graph in self.model.graphs for tensor in graph.initializer}
+        types |= {one.type.tensor_type.elem_type for one in self.model.skeleton.graph.input}
+        types |= {one.i for node in self.model.nodes if node.op_type == "Cast" for one in node.attribute if one.name == "to"}
+        found = [name for name, kinds in _PRECISIONS if kinds & types]
+        if "fp8" not in found and any(node.op_type in _QUANTIZING for node in self.model.nodes):
+            return "int8"
+        return found[0] if found else "fp32"
+
+    @cached_property
+    def computes_in_floats(self) -> bool:
+        weights = {tensor.data_type for graph in self.model.graphs for tensor in graph.initializer}
+        return bool(weights & {TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16})
+
+    @cached_property
+    def given(self) -> list[Case]:
+        """The user's samples, with the outputs that came with them."""
+        return read_samples(self.samples, self.signature, self.expected) if self.samples else []
+
+    @cached_property
+    def generator(self) -> Generator | None:
+        """None where the model cannot be run here, or accepts only the user's samples."""
+        if not self.session:
+            return None
+        fallback = None
+        for candidate in self._candidates():
+            try:
+                outputs = self.run(self._generate(candidate, candidate.sizes, "opt"))
+            except RunError as error:
+                self._generator_error = self._generator_error or error
+                continue
+            if all(np.isfinite(array).all() for array in outputs.values() if is_float(array)):
+                return candidate
+            fallback = fallback or candidate
+            if candidate.sampler.style != STYLES[0]:
+                break
+        return fallback
+
+    @cached_property
+    def example(self) -> Case:
+        """One request with its answer."""
+        if self.given:
+            return self.answered(self.given[0])
+        if self.generator:
+            return self.generated({})
+        reason = self.load_error or self._generator_error
+        assert reason
+        if self.load_error:
+            fix = "if the server can run it, give inputs in `samples` and their outputs in `expected`"
+            raise TritonpackError(reason.problem, where=self.model.path, fix=fix)
+        problem = f"no generated input suits this model: {reason.problem}"
+        raise TritonpackError(problem, where=self.model.path, fix="give real inputs in `samples` (--samples)")
+
+    @cached_property
+    def random_outputs(self) -> tuple[str, ...]:
+        names = input_roles.random_outputs(self.model)
+        if self.session:
+            first, second = (self.run(self.example.inputs) for _ in range(2))
+            criteria = Criteria(share=1e-4)
+            names += [name for name in first if compare(second, {name: first[name]}, criteria).mismatches]
+        return tuple(dict.fromkeys(names))
+
+    def run(self, inputs: Arrays) -> Arrays:
+        assert self.session
+        outputs = self.session.run(inputs)
+        for tensor in self.signature.outputs:
+            if not tensor.admits(outputs[tensor.name].shape):
+                problem = f"output {tensor} really has shape {list(outputs[tensor.name].shape)}"
+                raise RunError(
+                    f"{problem} for inputs {describe_shapes(inputs)}",
+                    where=self.model.path,
+                    fix="export the model with that output's true shape, dynamic where it varies",
+                )
+        return outputs
+
+    def answered(self, case: Case) -> Case:
+        """The user's expected outputs if there are any, else onnxruntime's."""
+        if case.outputs:
+            return case
+        if self.load_error:
+            fix = "if the server can run it, give the samples' outputs in `expected`"
+            raise TritonpackError(self.load_error.problem, where=self.model.path, fix=fix)
+        return Case(case.inputs, self.run(case.inputs))
+
+    def generated(self, sizes: Mapping[str, int], corner: Corner = "opt", seed: int = 0) -> Case:
+        assert self.generator
+        inputs = self._generate(self.generator, self.generator.sizes | dict(sizes), corner, seed)
+        try:
+            return Case(inputs, self.run(inputs))
+        except RunError as error:
+            problem = f"for inputs {describe_shapes(inputs)}, {error.problem}"
+            fix = "narrow the ranges in `dims` to sizes that the model accepts"
+            raise UsageError(problem, where=self.model.path, fix=fix) from error
+
+    def batching_obstacle(self, *, asked: bool) -> batching.Obstacle | None:
+        """None where batching is proved or, for a model that cannot run here, asked for and possible."""
+        if obstacle := batching.obstacle_in_signature(self.signature, asked=asked):
+            return obstacle
+        if self.shape_values:
+            return batching.Obstacle(reason=f'input "{next(iter(self.shape_values))}" is a shape tensor')
+        if not self.session:
+            reason = "onnxruntime cannot run the model to prove it; set max_batch_size if it is safe"
+            return None if asked else batching.Obstacle(reason=reason)
+        if self.random_outputs:
+            return batching.Obstacle(reason=f'output "{self.random_outputs[0]}" is random, so nothing proves it')
+        if not (pools := self._different_rows()):
+            fix = "give at least three different rows in `samples`"
+            return batching.Obstacle(reason=f"there are no different samples to prove it with; {fix}", fix=fix)
+        share = 1e-3 if self.precision in ("fp32", "int8", "fp8") else 1e-2
+        return batching.obstacle_in_behaviour(self.run, pools, share)
+
+    def _different_rows(self) -> list[Arrays]:
+        pools = [case.inputs for case in self.given[:1] if count_rows(case.inputs) > 2]
+        if self.generator and self.generator.sampler.style in STYLES[:2]:
+            batch = dict.fromkeys(batching.batch_dims(self.signature), max(batching.TRIAL_SIZES))
+            pools.append(self._generate(self.generator, self.generator.sizes | batch, "opt", seed=1))
+        return pools
+
+    def _candidates(self) -> Iterator[Generator]:
+        inputs = self.signature.inputs
+        known = {name: sizes.opt for name, sizes in self.ranges.items()}
+        for case in self.given[:1]:
+            known = sizes_of(self.signature, case.inputs) | known
+        guesses = [known]
+        if not batching.obstacle_in_signature(self.signature, asked=False):
+            names = batching.batch_dims(self.signature)
+            guesses.insert(0, known | {name: max(1, self.ranges[name].min) if name in self.ranges else 1 for name in names})
+        tables = input_roles.table_sizes(self.model)
+        for styles in (STYLES[:2], STYLES[2:]):
+            for sizes in (sizes for guess in guesses for sizes in likely_sizes(inputs, guess)):
+                yield from (Generator(Sampler(inputs, tables, style), sizes) for style in styles)
+
+    def _generate(self, generator: Generator, sizes: Mapping[str, int], corner: Corner, seed: int = 0) -> Arrays:
+        inputs = generator.sampler.generate(sizes, seed)
+        for name, values in self.shape_values.items():
+            inputs[name] = np.array(getattr(values, corner), inputs[name].dtype).reshape(inputs[name].shape)
+        return inputs
+
+
+def sizes_of(signature: Signature, inputs: Arrays) -> dict[str, int]:
+    """The size that each dynamic dimension has in these inputs."""
+    return {
+        dim: size
+        for tensor in signature.inputs
+        for dim, size in zip(tensor.shape or (), inputs[tensor.name].shape, strict=True)
+        if isinstance(dim, str)
+    }
