@@ -13,9 +13,11 @@ __version__ = "0.1.0"
 __all__ = ["Event", "PartialError", "TritonpackError", "UsageError"]
 
 if TYPE_CHECKING:
+    from tritonpack.workflows.check import check as check
     from tritonpack.workflows.serve import serve as serve
 else:
     _HOMES = {
+        "check": "workflows.check",
         "serve": "workflows.serve",
     }
     __all__ += _HOMES

@@ -9,12 +9,13 @@ from typing import Annotated
 import typer
 
 import tritonpack
-from tritonpack.cli import serve
+from tritonpack.cli import check, serve
 from tritonpack.cli.options import ProjectDir
 from tritonpack.cli.output import print_error, say
 from tritonpack.errors import TritonpackError
 
 VERBS = [
+    check.check,
     serve.serve,
 ]
 

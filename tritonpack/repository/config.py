@@ -1,6 +1,5 @@
 """Read and write `config.pbtxt` through Triton's own protobuf."""
 
-import re
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -8,8 +7,18 @@ from google.protobuf import text_format
 from tritonclient.grpc import model_config_pb2 as schema
 
 from tritonpack.errors import TritonpackError
+from tritonpack.repository.config_parser import FieldLines, parse_text
 
-__all__ = ["CONFIG", "Config", "format_config", "parse_config", "pin_versions", "read_config", "schema"]
+__all__ = [
+    "CONFIG",
+    "Config",
+    "format_config",
+    "parse_config",
+    "pin_versions",
+    "read_config",
+    "read_config_with_lines",
+    "schema",
+]
 
 CONFIG = "config.pbtxt"
 MAX_CONFIG_BYTES = 4 * 2**20
@@ -19,20 +28,22 @@ Config: TypeAlias = Any
 
 
 def parse_config(content: bytes, where: object) -> Config:
-    """Parse as strictly as Triton does."""
-    try:
-        return text_format.Parse(content.decode(errors="replace"), schema.ModelConfig())
-    except text_format.ParseError as error:
-        problem = re.sub(r"^\d+:\d+ : ", "", str(error))
-        place = f"{where}:{error.GetLine()}" if error.GetLine() else where
-        raise TritonpackError(problem, where=place, fix="correct that line") from error
+    """Accept exactly the text that Triton accepts."""
+    config = schema.ModelConfig()
+    parse_text(content, config, where)
+    return config
 
 
 def read_config(path: Path) -> Config:
+    return read_config_with_lines(path)[0]
+
+
+def read_config_with_lines(path: Path) -> tuple[Config, FieldLines]:
     if (size := path.stat().st_size) > MAX_CONFIG_BYTES:
         problem = f"this config has {size:,} bytes; the limit is {MAX_CONFIG_BYTES:,}"
         raise TritonpackError(problem, where=path, fix="check that it is the right file")
-    return parse_config(path.read_bytes(), path)
+    config = schema.ModelConfig()
+    return config, parse_text(path.read_bytes(), config, path)
 
 
 def format_config(config: Config) -> bytes:

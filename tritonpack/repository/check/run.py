@@ -1,12 +1,18 @@
-"""Run every rule over a repository."""
+"""Check a repository, or one model folder."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from copy import deepcopy
+from os.path import abspath, normpath
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError
+from tritonpack.repository.check.members import check_ensembles, member_names
+from tritonpack.repository.check.one_model import check_model
 from tritonpack.repository.check.report import Finding, Report
+from tritonpack.repository.check.subject import Mode, Subject, as_text
+from tritonpack.repository.check.wiring import steps
 from tritonpack.repository.config import CONFIG, Config
-from tritonpack.repository.layout import ModelFolder, model_folders
+from tritonpack.repository.layout import VERSION_NAME, is_private
 
 
 def check_repository(
@@ -17,12 +23,93 @@ def check_repository(
     known_models: Mapping[str, Config] = {},
     skip_private: bool = False,
 ) -> Report:
-    folders = [ModelFolder(path)] if (path / CONFIG).is_file() else model_folders(path)
-    findings = []
+    """Find every fault in a repository, a model folder or a `.pbtxt` file in one.
+
+    `config_only` judges the text alone. `strict` stands for a server with auto-completion off.
+    Ensembles may name `known_models`, which are served from elsewhere and are not checked themselves.
+    `skip_private` judges the repository as it will be without its dot-files, dot-folders and `__pycache__`.
+    """
+    mode = Mode(config_only, strict, skip_private)
+    if path.is_file() and path.suffix == ".pbtxt":
+        return _check_one(path.parent, mode, known_models, path)
+    if not path.is_dir():
+        problem = "this is not a folder" if path.exists() else "there is no such folder"
+        raise TritonpackError(problem, where=path, fix="name a Triton repository, or one model's folder")
+    return (_check_one if _is_model_folder(path) else _check_all)(path, mode, known_models)
+
+
+def _check_all(repository: Path, mode: Mode, known_models: Mapping[str, Config]) -> Report:
+    folders = _subfolders(repository)
+    models = {one.name: check_model(one.name, one, mode) for one in folders if not is_private(one.name)}
+    check_ensembles(_published(known_models, mode) | models, [])
+    whole = Subject("", repository, repository, mode)
+    if not models:
+        fix = "a repository holds a folder for each model, with config.pbtxt and a version folder such as 1/"
+        whole.error(repository, "there is no model in this folder", fix)
     for folder in folders:
-        try:
-            _ = folder.config
-        except TritonpackError as error:
-            place = {"model": folder.name, "file": error.where}
-            findings.append(Finding(severity="error", problem=error.problem, fix=error.fix, **place))
-    return Report(models=tuple(folder.name for folder in folders), findings=tuple(findings))
+        if is_private(folder.name) and not (mode.skip_private or mode.config_only):
+            problem = "Triton takes this folder for a model, and exits when it cannot load it"
+            whole.error(folder, problem, "move it out of the repository;  tritonpack publish  leaves it out")
+    return _report(list(models.values()), whole.findings)
+
+
+def _check_one(
+    folder: Path, mode: Mode, known_models: Mapping[str, Config], config_file: Path | None = None
+) -> Report:
+    name = Path(abspath(folder)).name  # noqa: PTH100  (a link keeps its own name)
+    model = check_model(name, folder, mode, config_file)
+    models = {name: model}
+    beside = _subfolders(Path(normpath(folder / ".."))) if member_names(model) else []
+    siblings = {one.name: one for one in beside}
+    wanted = member_names(model)
+    for member in wanted:
+        if member in siblings and member not in models:
+            models[member] = check_model(member, siblings[member], mode)
+            wanted += member_names(models[member])
+    check_ensembles(_published(known_models, mode) | models, list(siblings))
+    for place, step in steps(model):
+        if step.model_name != name and step.model_name in models and models[step.model_name].failed:
+            fix = f"run  tritonpack check {siblings[step.model_name]}"
+            model.error((*place, "model_name"), f'"{step.model_name}" has faults, and will not load', fix)
+    return _report([model])
+
+
+def _published(configs: Mapping[str, Config], mode: Mode) -> dict[str, Subject]:
+    return {
+        name: Subject(
+            name,
+            Path(name) / CONFIG,
+            Path(name),
+            mode,
+            deepcopy(config),
+            readable=True,
+            served=sorted(config.version_policy.specific.versions) or None,
+        )
+        for name, config in configs.items()
+    }
+
+
+def _subfolders(folder: Path) -> list[Path]:
+    return sorted(entry for entry in folder.iterdir() if entry.is_dir())
+
+
+def _is_model_folder(folder: Path) -> bool:
+    """Two of three signs decide: a config may be missing or astray, and a model may be named with digits."""
+    inside = _subfolders(folder)
+    versions = [one for one in inside if VERSION_NAME.fullmatch(one.name) and not (one / "1").is_dir()]
+    holds_models = any(_has_config(one) for one in inside if one not in versions)
+    return _has_config(folder) + bool(versions) + (not holds_models) >= 2
+
+
+def _has_config(folder: Path) -> bool:
+    try:
+        return (folder / CONFIG).exists()
+    except OSError:
+        return False
+
+
+def _report(models: list[Subject], general: Iterable[Finding] = ()) -> Report:
+    findings = list(general)
+    for model in models:
+        findings += sorted(dict.fromkeys(model.findings), key=lambda one: (one.file, one.line or 0))
+    return Report(models=tuple(as_text(model.name) for model in models), findings=tuple(findings))
