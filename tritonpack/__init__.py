@@ -14,11 +14,13 @@ __all__ = ["Event", "PartialError", "TritonpackError", "UsageError"]
 
 if TYPE_CHECKING:
     from tritonpack.workflows.check import check as check
+    from tritonpack.workflows.publish import publish as publish
     from tritonpack.workflows.serve import serve as serve
 else:
     _HOMES = {
         "check": "workflows.check",
         "serve": "workflows.serve",
+        "publish": "workflows.publish",
     }
     __all__ += _HOMES
 

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 import tritonpack
-from tritonpack.cli import check, serve
+from tritonpack.cli import check, publish, serve
 from tritonpack.cli.options import ProjectDir
 from tritonpack.cli.output import print_error, say
 from tritonpack.errors import TritonpackError
@@ -17,6 +17,7 @@ from tritonpack.errors import TritonpackError
 VERBS = [
     check.check,
     serve.serve,
+    publish.publish,
 ]
 
 app = typer.Typer(

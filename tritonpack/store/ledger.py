@@ -1,0 +1,167 @@
+"""The stored records. Fields may be added with defaults; any other change needs a new `format`.
+
+`head.json` is the only one that changes: what each model is, and a line for each release.
+`releases/N.json` holds the models before and after release N. `blobs/DIGEST` holds files no longer served.
+"""
+
+from collections.abc import Mapping
+from datetime import datetime
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, StringConstraints
+
+from tritonpack.files import digest_bytes
+from tritonpack.records import Record, Stored
+from tritonpack.repository.compatibility import Needs
+from tritonpack.repository.layout import is_private
+from tritonpack.store.backend import Abilities
+
+PLACEHOLDER = "tritonpack.keep"
+PLACEHOLDER_TEXT = b"Triton needs this version folder, and object stores have no empty ones.\n"
+
+Verb = Literal["publish", "rollback", "promote"]
+Outcome = Literal["unfinished", "published", "deploying", "verified", "failed"]
+
+
+def is_safe_path(path: str) -> bool:
+    """Whether the path stays inside the folder that it is joined to, on any system."""
+    return not ({"", ".", ".."} & set(path.split("/")) or {"\\", "\0"} & set(path) or path[1:2] == ":")
+
+
+def _require_safe(path: str) -> str:
+    if not is_safe_path(path):
+        raise ValueError("this path leads outside its folder")
+    return path
+
+
+SafePath = Annotated[str, AfterValidator(_require_safe)]
+
+
+class File(Record):
+    size: int
+    blake3: Annotated[str, StringConstraints(pattern=r"^[0-9a-f]{64}$")]
+    parts: tuple[str, ...] = ()
+    """Digests of the parts, for a file of several."""
+
+    @classmethod
+    def of(cls, content: bytes) -> "File":
+        return cls(size=len(content), blake3=digest_bytes(content))
+
+
+def digest_files(files: Mapping[str, File]) -> str:
+    return digest_bytes(repr(sorted((path, file.blake3) for path, file in files.items())).encode())[:32]
+
+
+def is_content(path: str) -> bool:
+    """Whether a file counts when two versions are compared."""
+    return path != PLACEHOLDER and not any(map(is_private, path.split("/")))
+
+
+class Version(Record):
+    files: dict[SafePath, File]
+    inputs_digest: str | None = None
+    """Set for what `build` wrote, which the store numbers."""
+    fixed: bool = False
+    """Whether clients ask for its number."""
+    needs: dict[str, Needs] = {}
+
+    @property
+    def identity(self) -> str:
+        return digest_files({path: file for path, file in self.files.items() if is_content(path)})
+
+
+class ModelState(Record):
+    """All that Triton reads of one model."""
+
+    project: str | None = None
+    config: str
+    mark: str
+    """Empty for an adopted model, whose config has none."""
+    versions: dict[int, Version]
+    """The pinned ones."""
+    for_ensembles: tuple[int, ...] = ()
+    """Those that are pinned only because an ensemble names them."""
+    shared: dict[SafePath, File] = {}
+    """The files outside version folders."""
+    steps: dict[str, tuple[int, ...]] = {}
+    """For an ensemble, the versions that it names of each member; -1 is the latest."""
+
+    @property
+    def own_versions(self) -> dict[int, Version]:
+        return {number: one for number, one in self.versions.items() if number not in self.for_ensembles}
+
+    @property
+    def files(self) -> dict[str, File]:
+        """By path in the model's folder, without the config."""
+        versions = self.versions.items()
+        return self.shared | {f"{n}/{path}": file for n, one in versions for path, file in one.files.items()}
+
+
+class Goal(Record):
+    """A state, or None for no model, and the release that first brought it about; 0 for none."""
+
+    state: ModelState | None = None
+    origin: int = 0
+
+
+class Attempt(Record):
+    """A change that was begun. Any of its files, and its config, may be in the served folder."""
+
+    release: int
+    goal: Goal
+    is_rollback: bool = False
+
+
+class Written(Record):
+    tag: str
+    file: File
+
+
+class ModelEntry(Record):
+    project: str | None = None
+    current: Goal = Goal()
+    attempts: tuple[Attempt, ...] = ()
+    objects: dict[SafePath, Written] = {}
+    """What tritonpack wrote or adopted in the model's folder, pinned or not."""
+    numbers: dict[int, str] = {}
+    """The identity last published under each version number."""
+
+
+class Release(Record):
+    number: int
+    verb: Verb
+    time: datetime
+    who: str
+    commit: str | None = None
+    project: str | None = None
+    outcome: Outcome = "unfinished"
+    reason: str = ""
+    note: str = ""
+    """What a rollback undid, or where a promotion came from."""
+    model_count: int
+    models: dict[str, tuple[int, ...]]
+    """The pinned versions of the first few models that it changed."""
+
+
+class Head(Stored):
+    store: str = ""
+    models: dict[SafePath, ModelEntry] = {}
+    releases: tuple[Release, ...] = ()
+    """Release N is at index N - 1."""
+
+
+class Change(Record):
+    before: Goal
+    after: Goal
+
+
+class Changes(Stored):
+    models: dict[SafePath, Change]
+
+
+class Marker(Stored):
+    """A top-level file in the served folder. It also keeps the prefix from being empty, which stops Triton."""
+
+    state: str | None = None
+    """Where the records are, if not in the usual place."""
+    abilities: Abilities

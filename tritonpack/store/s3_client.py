@@ -1,0 +1,99 @@
+"""One botocore client, set up for any S3-like store."""
+
+import os
+from email.utils import parsedate_to_datetime
+from pathlib import Path
+from typing import Any
+
+import botocore.session
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError
+from botocore.parsers import ResponseParserError
+
+from tritonpack.errors import UsageError
+from tritonpack.store.address import Address, check_endpoint
+from tritonpack.store.parallel import WORKERS
+from tritonpack.store.s3_errors import StoreError, explain
+
+Reply = dict[str, Any]
+
+_ATTEMPTS = 4
+_FAILURES = (BotoCoreError, ClientError, ResponseParserError)
+
+
+class S3Client:
+    def __init__(self, address: Address, ca_cert: Path | None) -> None:
+        if ca_cert and not ca_cert.is_file():
+            raise UsageError("there is no such file", where=ca_cert, fix="name the CA's PEM file")
+        self.ca_cert = ca_cert
+        self._session = botocore.session.get_session()
+        if address.keys:
+            self._session.set_credentials(*address.keys)
+        try:
+            self._client = self._create(address)
+        except BotoCoreError as error:
+            raise explain(error, "", f"s3://{address.key}", "the store") from None
+        except ValueError:
+            fix = "set AWS_ENDPOINT_URL to https://host or http://host:port"
+            raise UsageError("the endpoint is not the URL of a server", fix=fix) from None
+        self.endpoint_url = check_endpoint(self._client.meta.endpoint_url)
+        self.region: str = self._client.meta.region_name
+        self._client.meta.events.register("before-sign.s3", _send_without_asking)
+
+    def _create(self, address: Address) -> Any:
+        addressing = "virtual" if address.virtual_hosts else None
+        options: Any = {"payload_signing_enabled": False} | (
+            {"addressing_style": addressing} if addressing else {}
+        )
+        attempts = self._session.get_config_variable("max_attempts") or _ATTEMPTS
+        config = Config(
+            s3=options,
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            connect_timeout=10,
+            read_timeout=120,
+            max_pool_connections=4 * WORKERS,
+            parameter_validation=False,
+            # botocore's own checksums travel as a trailer of a chunked body, which many stores refuse.
+            request_checksum_calculation="when_required",
+            response_checksum_validation="when_required",
+        )
+        region = self._session.get_config_variable("region") or os.environ.get("AWS_REGION") or "us-east-1"
+        verify = str(self.ca_cert) if self.ca_cert else None
+        return self._session.create_client(
+            "s3", region, endpoint_url=address.endpoint_url, verify=verify, config=config
+        )
+
+    @property
+    def credentials(self) -> Any:
+        found = self._session.get_credentials()
+        return found.get_frozen_credentials() if found else None
+
+    def call(self, operation: str, key: str, **parameters: Any) -> Reply:
+        """`key` is a bucket, or a bucket and a path. A body in the reply is read, and retried if cut."""
+        bucket, _, path = key.partition("/")
+        parameters |= {"Bucket": bucket} | ({"Key": path} if path else {})
+        attempts = _ATTEMPTS
+        while True:
+            reply = None
+            try:
+                reply = getattr(self._client, operation)(**parameters)
+                return dict(reply, Body=reply["Body"].read()) if "Body" in reply else dict(reply)
+            except _FAILURES as error:
+                failure = explain(error, operation, f"s3://{key}", self.endpoint_url)
+                attempts -= 1
+                if not (attempts and (reply or _was_damaged(failure))):
+                    raise failure from None
+
+
+def clock(reply: Reply) -> float:
+    """The store's time when it answered, in whole seconds."""
+    return parsedate_to_datetime(reply["ResponseMetadata"]["HTTPHeaders"]["date"]).timestamp()
+
+
+def _was_damaged(failure: StoreError) -> bool:
+    return failure.code in ("BadDigest", "XAmzContentChecksumMismatch")
+
+
+def _send_without_asking(request: Any, **_: object) -> None:
+    """`Expect: 100-continue` costs a round trip for every object."""
+    del request.headers["Expect"]

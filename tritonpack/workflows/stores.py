@@ -1,0 +1,53 @@
+"""Resolve a STORE argument, which may be the name of a target."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tritonpack.repository.compatibility import Platform
+from tritonpack.store.store import Store, open_store
+
+if TYPE_CHECKING:
+    from tritonpack.project.targets import Target
+
+
+@dataclass(frozen=True)
+class Resolved:
+    store: Store
+    target: "Target | None" = None
+    project: str | None = None
+    """The project's name, where the argument named one of its targets."""
+
+    def project_or(self, asked: str | None) -> str | None:
+        return self.project if asked is None else asked
+
+    def platform(self, asked: Platform | None = None) -> Platform:
+        """What the target declares, except where `asked` says otherwise."""
+        declared = self.target.model_dump(include=set(Platform.model_fields)) if self.target else {}
+        return Platform(**declared | (asked.model_dump(exclude_defaults=True) if asked else {}))
+
+
+def resolve_store(
+    store: str | Path,
+    *,
+    endpoint_url: str | None = None,
+    state: str | Path | None = None,
+    ca_cert: str | Path | None = None,
+    project_dir: str | Path = ".",
+) -> Resolved:
+    """Arguments win over the target's keys."""
+    found = None
+    if isinstance(store, str) and "/" not in store:
+        from tritonpack.project.file import find_target
+
+        found = find_target(store, project_dir)
+    if not found:
+        return Resolved(open_store(store, endpoint_url=endpoint_url, state=state, ca_cert=ca_cert))
+    project, target = found
+    opened = open_store(
+        target.store,
+        endpoint_url=endpoint_url or target.endpoint_url,
+        state=state or target.state,
+        ca_cert=ca_cert or target.ca_cert,
+    )
+    return Resolved(opened, target, project.project)
