@@ -13,13 +13,33 @@ __version__ = "0.1.0"
 __all__ = ["Event", "PartialError", "TritonpackError", "UsageError"]
 
 if TYPE_CHECKING:
+    from tritonpack.workflows.build.run import build as build
     from tritonpack.workflows.check import check as check
+    from tritonpack.workflows.init import init as init
+    from tritonpack.workflows.inspect import inspect as inspect
     from tritonpack.workflows.publish import publish as publish
+    from tritonpack.workflows.releases import gc as gc
+    from tritonpack.workflows.releases import history as history
+    from tritonpack.workflows.releases import promote as promote
+    from tritonpack.workflows.releases import pull as pull
+    from tritonpack.workflows.releases import rollback as rollback
+    from tritonpack.workflows.releases import status as status
     from tritonpack.workflows.serve import serve as serve
+    from tritonpack.workflows.smoke import smoke as smoke
 else:
     _HOMES = {
+        "build": "workflows.build.run",
+        "init": "workflows.init",
+        "inspect": "workflows.inspect",
+        "smoke": "workflows.smoke",
         "check": "workflows.check",
         "serve": "workflows.serve",
+        "gc": "workflows.releases",
+        "pull": "workflows.releases",
+        "promote": "workflows.releases",
+        "rollback": "workflows.releases",
+        "history": "workflows.releases",
+        "status": "workflows.releases",
         "publish": "workflows.publish",
     }
     __all__ += _HOMES

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.store.proxy import proxying
 from tritonpack.server.triton import LocalTriton
 
 
@@ -25,3 +26,20 @@ def triton(store):
     yield start
     for server in servers:
         server.close()
+
+
+@pytest.fixture
+def proxy(s3_url):
+    with proxying(s3_url) as running:
+        yield running
+
+
+@pytest.fixture
+def no_retries(monkeypatch):
+    monkeypatch.setenv("AWS_MAX_ATTEMPTS", "1")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A store for tests that are not about S3: a folder needs no wait for a later second."""
+    return tmp_path / "served" / "models"

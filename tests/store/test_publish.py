@@ -137,7 +137,8 @@ def test_a_fixed_version_is_replaced_in_place(repo, store, bucket):
 
 
 def test_files_that_the_config_names_get_a_path_for_each_release(repo, store, bucket, triton):
-    warm_up = 'model_warmup { batch_size: 1 inputs { key: "x" value { data_type: TYPE_FP32 dims: 4 input_data_file: "x" } } }'
+    sample = 'data_type: TYPE_FP32 dims: 4 input_data_file: "x"'
+    warm_up = f'model_warmup {{ batch_size: 1 inputs {{ key: "x" value {{ {sample} }} }} }}'
     for labels in ("a\nb\nc\nd\n", "e\nf\ng\nh\n"):
         plain_model(repo, extra=warm_up)
         config = repo / "m" / "config.pbtxt"

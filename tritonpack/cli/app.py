@@ -3,21 +3,32 @@
 import json
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import tritonpack
-from tritonpack.cli import check, publish, serve
+from tritonpack.cli import build, check, init, inspect, publish, releases, serve, smoke
 from tritonpack.cli.options import ProjectDir
 from tritonpack.cli.output import print_error, say
 from tritonpack.errors import TritonpackError
 
-VERBS = [
+VERBS: list[Callable[..., None]] = [
+    init.init,
+    inspect.inspect,
+    build.build,
     check.check,
     serve.serve,
+    smoke.smoke,
     publish.publish,
+    releases.status,
+    releases.history,
+    releases.rollback,
+    releases.promote,
+    releases.pull,
+    releases.gc,
 ]
 
 app = typer.Typer(

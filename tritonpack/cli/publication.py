@@ -24,7 +24,8 @@ def _summary(result: "Publication") -> str:
     if not result.changes:
         return f"Nothing to do: {len(result.unchanged)} unchanged in {result.store}"
     note = f" ({result.note})" if result.note else ""
-    counts = f"{len(result.changes)} changed, {len(result.unchanged)} unchanged, {format_size(result.bytes_to_send)}"
+    size = format_size(result.bytes_to_send)
+    counts = f"{len(result.changes)} changed, {len(result.unchanged)} unchanged, {size}"
     if result.dry_run:
         return f"Dry run of release {result.release}{note} in {result.store}: {counts} to send"
     return f"Release {result.release}{note} in {result.store}: {counts} sent"

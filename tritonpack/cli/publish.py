@@ -44,10 +44,7 @@ def publish(
             gpus=gpus or (),
             dry_run=dry_run,
             lock_timeout=lock_timeout,
-            endpoint_url=endpoint_url,
-            state=state,
-            ca_cert=ca_cert,
-            project_dir=project_dir,
             progress=progress,
+            **flags.access(endpoint_url, state, ca_cert, project_dir),
         )
     print_publication(result, as_json)

@@ -1,9 +1,12 @@
 """Flags that the commands on stores share."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
+
+if TYPE_CHECKING:
+    from tritonpack.workflows.stores import Access
 
 STORE_HELP = (
     "s3://bucket/prefix, s3://host:port/bucket/prefix, mc://alias/bucket/prefix, a folder or a target."
@@ -32,3 +35,7 @@ TensorRt = Annotated[str | None, Option("--tensorrt", metavar="VERSION|rtx", hel
 Gpus = Annotated[
     list[str] | None, Option("--gpu", metavar="8.9", help="A compute capability. May be repeated.")
 ]
+
+
+def access(endpoint_url: str | None, state: str | None, ca_cert: Path | None, project_dir: Path) -> "Access":
+    return {"endpoint_url": endpoint_url, "state": state, "ca_cert": ca_cert, "project_dir": project_dir}

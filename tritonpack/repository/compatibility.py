@@ -158,7 +158,10 @@ def _numbers(version: str) -> list[int]:
 def _tensorrt(needs: Needs, platform: Platform) -> Iterator[Objection]:
     if needs.builder == "tensorrt-rtx":
         if platform.tensorrt != "rtx":
-            fix = 'build with --backend tensorrt; or, if the server runs RTX plans, pass --tensorrt rtx (in a target: tensorrt = "rtx")'
+            fix = (
+                "build with --backend tensorrt; or, if the server runs RTX plans, "
+                'pass --tensorrt rtx (in a target: tensorrt = "rtx")'
+            )
             yield Objection("this is a TensorRT-RTX plan, which stock Triton cannot load", fix)
     elif platform.tensorrt == "rtx":
         yield Objection(

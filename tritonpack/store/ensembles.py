@@ -93,7 +93,7 @@ class Ensembles:
                     yield TritonpackError(
                         f"the ensemble {ensemble} needs {what}, which the store would not serve",
                         where=self._snapshot.store,
-                        fix="change the ensemble and its member in one command, or change the ensemble first",
+                        fix="change the ensemble first, or in the same command as its member",
                     )
 
     def clashes(self, name: str, state: ModelState) -> list[str]:

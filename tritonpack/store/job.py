@@ -48,7 +48,7 @@ class Job:
 
     @cached_property
     def stale(self) -> list[str]:
-        """What must go before the commit: all of a removed model, or what a rewritten version no longer has."""
+        """What goes before the commit: all of a removed model, or what a replaced version drops."""
         live, state = self.live, self.goal.state
         if not state:
             return sorted(live.owned)

@@ -160,7 +160,7 @@ class Changes(Stored):
 
 
 class Marker(Stored):
-    """A top-level file in the served folder. It also keeps the prefix from being empty, which stops Triton."""
+    """A top-level file in the served folder. It also keeps the prefix from emptying, which stops Triton."""
 
     state: str | None = None
     """Where the records are, if not in the usual place."""

@@ -1,10 +1,14 @@
 """Run requests side by side."""
 
+import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from typing import TypeVar
 
+from tritonpack.progress import Event, Progress
+
 WORKERS = 10
+_WORTH_A_BAR = 2**23
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -22,3 +26,18 @@ def each(work: Callable[[Item], Result], items: Iterable[Item], workers: int = W
     finally:
         pool.shutdown(cancel_futures=True)
     return [future.result() for future in futures]
+
+
+def run_counted(steps: Iterable[Callable[[], int]], task: str, total: int, progress: Progress) -> None:
+    """Run steps that each return the bytes that they dealt with, and report how far they have come."""
+    done, counting = 0, threading.Lock()
+
+    def run(step: Callable[[], int]) -> None:
+        nonlocal done
+        count = step()
+        with counting:
+            done += count
+            if total > _WORTH_A_BAR:
+                progress(Event(task, done, total))
+
+    each(run, steps)

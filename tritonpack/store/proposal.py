@@ -81,7 +81,7 @@ class Proposal:
             if self.wish.accepts_outage:
                 self.warnings.append(f"{clash}; the ensemble may not answer until it is committed too")
             else:
-                fix = "publish the member under a new name, or pass --replace and accept that the ensemble stops meanwhile"
+                fix = "publish it under a new name, or pass --replace and accept a gap in the ensemble"
                 yield TritonpackError(clash, where=live.where, fix=fix)
         if state.for_ensembles and max(state.versions) in state.for_ensembles:
             self.warnings.append(
@@ -90,7 +90,7 @@ class Proposal:
             )
         if any(path.startswith("configs/") for path in state.shared):
             self.warnings.append(
-                f"{job.name}: the files in configs/ pin no version, so servers that use them may load one too early"
+                f"{job.name}: configs/ is not pinned, so servers that use it may load a version too early"
             )
         yield from self._incompatibilities(job)
 

@@ -9,12 +9,13 @@ from typing import Literal, Self
 from tritonpack.errors import PartialError, TritonpackError, UsageError
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.store.ensembles import with_versions
+from tritonpack.store.garbage import Collection, find_garbage
 from tritonpack.store.job import Job
 from tritonpack.store.journal import Journal
 from tritonpack.store.ledger import Goal, Outcome
 from tritonpack.store.local import LocalRepository
 from tritonpack.store.local_files import Hasher
-from tritonpack.store.lock import Lock
+from tritonpack.store.lock import LOCK_TIMEOUT, Lock
 from tritonpack.store.offers import Rules, wish_for
 from tritonpack.store.promotion import promoted_candidates
 from tritonpack.store.proposal import Proposal, Step, Wish, final_step
@@ -25,8 +26,6 @@ from tritonpack.store.snapshot import Snapshot
 from tritonpack.store.store import Store
 from tritonpack.store.undo import Undo, entries_in_scope
 from tritonpack.store.writer import Writer
-
-LOCK_TIMEOUT = 300.0
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,7 @@ class Phase:
 
 
 AfterPhase = Callable[[Phase], None]
-"""Called after every phase, the last too. What it raises passes through, and the release stays unfinished."""
+"""Called after every phase, the last too. What it raises passes through and leaves the release unfinished."""
 
 
 class Publisher:
@@ -157,7 +156,7 @@ class Publisher:
         Journal(self.store, *self.store.read_head()).set_outcome(release, outcome, reason)
 
     def tidy(self, models: Sequence[str]) -> None:
-        """Move whatever these models no longer pin into the history. With nothing to move, nothing is written."""
+        """Move what these models no longer pin into the history. If there is none, nothing is written."""
         if not _untidy(Snapshot(self.store), models):
             return
         writer = Writer(self.store, self.lock(), self._progress)
@@ -165,6 +164,16 @@ class Publisher:
         jobs = _untidy(snapshot, models)
         writer.move_to_history({job.live: job.leftovers(None) for job in jobs})
         Journal(self.store, snapshot.head, snapshot.tag).finish({job: writer.objects_of(job) for job in jobs})
+
+    def collect_garbage(self, keep: int, project: str | None = None) -> Collection:
+        """Delete the files that only releases older than each model's last `keep` need."""
+        garbage = find_garbage(self.store, keep, project)
+        if garbage.keys and not self._dry_run:
+            lock = self.lock()
+            garbage = find_garbage(self.store, keep, project)
+            lock.confirm()
+            self.store.backend.delete(garbage.keys)
+        return garbage.result.model_copy(update={"dry_run": self._dry_run})
 
     def clear_failed(self, failed: Mapping[str, Sequence[int]]) -> None:
         """After an undo, make Triton forget that these versions failed to load, in two phases.
@@ -216,7 +225,7 @@ class Publisher:
         return publication.model_copy(update={"dry_run": self._dry_run})
 
     def _decide(self, wish: Callable[[Snapshot], Wish], snapshot: Snapshot) -> Proposal:
-        """Without the lock if nothing is to be written; again under it if another writer may have been at work."""
+        """First without the lock; again under it if there is work and another writer may have been busy."""
         if self._dry_run or self._lock:
             return Proposal(snapshot, wish(snapshot))
         was_quiet = not any(entry.attempts for entry in snapshot.head.models.values())

@@ -2,12 +2,14 @@
 
 import os
 from email.utils import parsedate_to_datetime
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError
 
 from tritonpack.errors import UsageError
@@ -27,6 +29,7 @@ class S3Client:
             raise UsageError("there is no such file", where=ca_cert, fix="name the CA's PEM file")
         self.ca_cert = ca_cert
         self._session = botocore.session.get_session()
+        self._session.register_component("data_loader", _service_models())
         if address.keys:
             self._session.set_credentials(*address.keys)
         try:
@@ -83,6 +86,12 @@ class S3Client:
                 attempts -= 1
                 if not (attempts and (reply or _was_damaged(failure))):
                     raise failure from None
+
+
+@cache
+def _service_models() -> Loader:
+    """Parsing botocore's description of S3 is most of what a client costs, so all share one."""
+    return create_loader()
 
 
 def clock(reply: Reply) -> float:

@@ -44,7 +44,7 @@ def _require_same_owner(candidate: Candidate, live: LiveModel) -> None:
         raise TritonpackError(
             f'{candidate.name} belongs to the project "{owner}"',
             where=live.where,
-            fix=f"pass --project {owner} if it is yours; else rename the model, or take it over with --replace",
+            fix=f"pass --project {owner} if it is yours; else rename it, or take it over with --replace",
         )
 
 
@@ -115,7 +115,7 @@ class _Drafting:
             raise TritonpackError(
                 f"{self.candidate.name}/{path} has changed, and every version of the model shares it",
                 where=live.where,
-                fix="move it into the version folder, or pass --replace to overwrite it under running servers",
+                fix="move it into the version folder, or pass --replace to overwrite it in place",
             )
         return self.candidate.full_shared_file(origin)
 

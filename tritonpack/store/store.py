@@ -6,7 +6,7 @@ from pathlib import Path
 from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.store.address import KEY_SEGMENT, Address, parse_address
-from tritonpack.store.backend import Backend
+from tritonpack.store.backend import Backend, Info
 from tritonpack.store.folder import FolderBackend
 from tritonpack.store.ledger import Changes, Head, Marker
 
@@ -53,6 +53,10 @@ class Store:
 
     def blob_key(self, digest: str) -> str:
         return self.record_key(f"blobs/{digest}")
+
+    def blobs(self) -> dict[str, Info]:
+        """The files in the history, by digest."""
+        return self.backend.scan(self.blob_key(""))
 
     def read_head(self) -> tuple[Head, str | None]:
         """The head and its tag."""

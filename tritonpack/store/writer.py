@@ -8,14 +8,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 
 from tritonpack.errors import TritonpackError
-from tritonpack.progress import Event, Progress
+from tritonpack.progress import Progress
 from tritonpack.repository.config import CONFIG
 from tritonpack.store.backend import Info, Transfer
 from tritonpack.store.configs import GUARD, pinned_text
 from tritonpack.store.job import Job
 from tritonpack.store.ledger import File, Written
 from tritonpack.store.lock import Lock
-from tritonpack.store.parallel import each
+from tritonpack.store.parallel import each, run_counted
 from tritonpack.store.parts import PART_SIZE
 from tritonpack.store.proposal import Step
 from tritonpack.store.snapshot import LiveModel, is_litter, version_of
@@ -36,6 +36,7 @@ class Writer:
         self._written: dict[str, dict[str, Written | None]] = defaultdict(dict)
         self._held_back: dict[str, dict[str, Finish]] = defaultdict(dict)
         self._newest: dict[str, float] = {}
+        self._noting = threading.Lock()
         self._created: set[str] = set()
 
     def objects_of(self, job: Job) -> dict[str, Written]:
@@ -99,8 +100,7 @@ class Writer:
 
         steps = [step for upload in begun for step in upload.steps]
         steps += [partial(put, key) for key in transfers if key not in finishes]
-        advance = _counter(task, sum(transfer.size for transfer in transfers.values()), self._progress)
-        each(lambda step: advance(step()), steps)
+        run_counted(steps, task, sum(transfer.size for transfer in transfers.values()), self._progress)
         return finishes
 
     def _archive(self, objects: Iterable[tuple[LiveModel, str]]) -> None:
@@ -128,7 +128,7 @@ class Writer:
 
     def _note(self, live: LiveModel, path: str, file: File, info: Info) -> None:
         self._written[live.name][path] = Written(tag=info.tag, file=file)
-        with _STAMPS:
+        with self._noting:
             self._newest[live.name] = max(info.stamp, self._floor(live))
 
     def _floor(self, live: LiveModel) -> float:
@@ -140,7 +140,7 @@ class Writer:
     def _wait_until_after(self, floor: float) -> None:
         while floor and (ahead := floor - self._backend.now(self._store.root)) >= 0:
             if ahead > _LONGEST_WAIT:
-                problem = f"an object is dated {ahead:.0f} s ahead of the store's clock, so Triton would miss a commit"
+                problem = f"an object is dated {ahead:.0f} s from now, so Triton would miss a commit"
                 raise TritonpackError(
                     problem, where=self._store, fix="set the store's clock, or wait that long"
                 )
@@ -201,9 +201,6 @@ class Writer:
         written |= dict.fromkeys(paths)
 
 
-_STAMPS = threading.Lock()
-
-
 def _is_unpinned(live: LiveModel) -> bool:
     """Whether the config in the store would load a version that is only half sent."""
     return bool(live.pins) and sorted(live.config.version_policy.specific.versions) != live.pins
@@ -228,16 +225,3 @@ def _can_resume(job: Job, path: str) -> bool:
     """Whether any unfinished upload to this path must be of the content wanted now."""
     attempted = {state.files[path].blake3 for state in job.live.attempted if path in state.files}
     return attempted == {job.files[path].blake3}
-
-
-def _counter(task: str, total: int, progress: Progress) -> Callable[[int], None]:
-    done, lock = 0, threading.Lock()
-
-    def advance(count: int) -> None:
-        nonlocal done
-        with lock:
-            done += count
-            if total > PART_SIZE:
-                progress(Event(task, done, total))
-
-    return advance

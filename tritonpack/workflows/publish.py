@@ -1,12 +1,13 @@
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Unpack
 
 from tritonpack.progress import Progress, silent
 from tritonpack.store.local_files import Hasher
 
 if TYPE_CHECKING:
     from tritonpack.store.results import Publication
+    from tritonpack.workflows.stores import Access
 
 
 def publish(
@@ -23,11 +24,8 @@ def publish(
     gpus: Sequence[str] = (),
     dry_run: bool = False,
     lock_timeout: float = 300,
-    endpoint_url: str | None = None,
-    state: str | Path | None = None,
-    ca_cert: str | Path | None = None,
-    project_dir: str | Path = ".",
     progress: Progress = silent,
+    **access: Unpack["Access"],
 ) -> "Publication":
     """Check a Triton repository and commit what has changed to a store, or to a target's store."""
     with Hasher() as hasher:
@@ -38,9 +36,7 @@ def publish(
         from tritonpack.store.publisher import Publisher
         from tritonpack.workflows.stores import resolve_store
 
-        found = resolve_store(
-            store, endpoint_url=endpoint_url, state=state, ca_cert=ca_cert, project_dir=project_dir
-        )
+        found = resolve_store(store, **access)
         platform = found.platform(Platform(triton=triton, tensorrt=tensorrt, gpus=tuple(gpus)))
         rules = Rules(found.project_or(project), bump, replace, prune, platform)
         with Publisher(

@@ -2,13 +2,22 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypedDict
 
 from tritonpack.repository.compatibility import Platform
 from tritonpack.store.store import Store, open_store
 
 if TYPE_CHECKING:
     from tritonpack.project.targets import Target
+
+
+class Access(TypedDict, total=False):
+    """How to reach a STORE: the keywords of `resolve_store`."""
+
+    endpoint_url: str | None
+    state: str | Path | None
+    ca_cert: str | Path | None
+    project_dir: str | Path
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,169 @@
+"""From a store to local files."""
+
+import shutil
+import tempfile
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+from tritonpack.errors import TritonpackError, UsageError, suggest
+from tritonpack.progress import Progress, silent
+from tritonpack.records import Record
+from tritonpack.repository.config import CONFIG
+from tritonpack.store.address import parse_address
+from tritonpack.store.backend import Transfer
+from tritonpack.store.folder import FolderBackend
+from tritonpack.store.ledger import File, is_safe_path
+from tritonpack.store.local_files import Hasher
+from tritonpack.store.parallel import each, run_counted
+from tritonpack.store.served import ServedModel
+from tritonpack.store.snapshot import LiveModel, Snapshot, is_litter, version_of
+from tritonpack.store.store import Store, connect
+
+
+class PulledModel(Record):
+    name: str
+    versions: tuple[int, ...]
+    action: str
+    """`download`, `replace` or `keep`, where the folder already holds the same."""
+    size: int
+    verified: bool
+    """False for a model that tritonpack did not publish, which has no digests."""
+
+
+class Pull(Record):
+    store: str
+    folder: Path
+    dry_run: bool
+    models: tuple[PulledModel, ...]
+
+
+def download_object(
+    url: str,
+    path: Path,
+    *,
+    endpoint_url: str | None = None,
+    ca_cert: str | Path | None = None,
+    progress: Progress = silent,
+) -> None:
+    """Fetch `s3://bucket/key`, in any form that a STORE may take. The path appears whole or not at all."""
+    address = parse_address(url, endpoint_url)
+    backend = connect(address, ca_cert)
+    if "/" not in address.key or not (info := backend.stat(address.key)):
+        raise TritonpackError("there is no such object", where=url, fix="check the bucket and the key")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".tritonpack.", dir=path.parent) as scratch:
+        _save(
+            {"object": Transfer(info.size, "", partial(backend.read, address.key))}, Path(scratch), progress
+        )
+        if backend.stat(address.key) != info:
+            raise TritonpackError("the object changed during the download", where=url, fix="try again")
+        (Path(scratch) / "object").replace(path)
+
+
+def pull_models(
+    store: Store,
+    folder: Path,
+    *,
+    models: Sequence[str] = (),
+    project: str | None = None,
+    replace: bool = False,
+    dry_run: bool = False,
+    progress: Progress = silent,
+) -> Pull:
+    if folder.resolve() == Path(store.root) or folder.is_file():
+        raise UsageError("this is the store itself, or a file", where=folder, fix="name another folder")
+    lives = _chosen(Snapshot(store), models, project)
+    wanted = {live.name: _files(live) for live in lives}
+    actions = {name: _action(folder / name, files, replace) for name, files in wanted.items()}
+    if not dry_run and (names := [name for name, action in actions.items() if action != "keep"]):
+        _download({name: wanted[name] for name in names}, folder, progress)
+    pulled = [
+        PulledModel(
+            name=live.name,
+            versions=tuple(state.versions if (state := live.recorded.current.state) else live.pins),
+            action=actions[live.name],
+            size=sum(transfer.size for transfer in wanted[live.name].values()),
+            verified=live.is_managed,
+        )
+        for live in lives
+    ]
+    return Pull(store=str(store), folder=folder, dry_run=dry_run, models=tuple(pulled))
+
+
+def _chosen(snapshot: Snapshot, models: Sequence[str], project: str | None) -> list[LiveModel]:
+    served = {
+        name: live
+        for name, live in snapshot.models.items()
+        if (live.recorded.current.state if live.is_managed else live.pins)
+        and project in (None, live.recorded.project or "")
+    }
+    for name in set(models) - served.keys():
+        raise UsageError(f'there is no model "{name}"', where=snapshot.store, fix=suggest(name, served))
+    if not served:
+        raise TritonpackError("there is no model to pull", where=snapshot.store, fix="see tritonpack status")
+    return [served[name] for name in dict.fromkeys(models or served)]
+
+
+def _files(live: LiveModel) -> dict[str, Transfer]:
+    """By path in the model's folder. A path that ends in a slash is an empty folder."""
+    if state := live.recorded.current.state:
+        model, config = ServedModel(live.store, live.name, state, 0), state.config.encode()
+        files = {
+            p: Transfer(file.size, file.blake3, model.reader(p, file)) for p, file in state.files.items()
+        }
+        return files | {CONFIG: Transfer(len(config), File.of(config).blake3, lambda *_: config)}
+    paths = [path for path in live.objects if version_of(path) in (None, *live.pins) and not is_litter(path)]
+    for path in paths:
+        if not is_safe_path(f"{live.name}/{path}"):
+            problem = f'the key "{live.name}/{path}" would be written outside the folder'
+            raise TritonpackError(problem, where=live.store, fix="delete or rename that object")
+    read = live.store.backend.read
+    files = {path: Transfer(live.objects[path].size, "", partial(read, live.key(path))) for path in paths}
+    empty = set(live.pins) - set(map(version_of, paths))
+    return files | {f"{number}/": Transfer(0, "", lambda *_: b"") for number in empty}
+
+
+def _action(folder: Path, files: dict[str, Transfer], replace: bool) -> str:
+    if not folder.exists() and not folder.is_symlink():
+        return "download"
+    paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    if paths.keys() == files.keys():
+        with Hasher() as hasher:
+            started = {name: hasher.start(path) for name, path in paths.items()}
+            if all(started[name].result().digest == files[name].digest for name in files):
+                return "keep"
+    if not replace:
+        fix = "pull into another folder, or pass --replace to delete what is here"
+        raise TritonpackError("this folder already holds something else", where=folder, fix=fix)
+    return "replace"
+
+
+def _download(models: dict[str, dict[str, Transfer]], folder: Path, progress: Progress) -> None:
+    """Into a new folder first, so that no link that is already there is followed."""
+    folder.mkdir(parents=True, exist_ok=True)
+    scratch = Path(tempfile.mkdtemp(prefix=".tritonpack.", dir=folder))
+    try:
+        _save(
+            {f"new/{name}/{p}": one for name in models for p, one in models[name].items()}, scratch, progress
+        )
+        (scratch / "old").mkdir()
+        for name in models:
+            if (folder / name).exists() or (folder / name).is_symlink():
+                (folder / name).rename(scratch / "old" / name)
+            (scratch / "new" / name).rename(folder / name)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+def _save(transfers: dict[str, Transfer], folder: Path, progress: Progress) -> None:
+    root, uploads = folder.resolve().as_posix(), []
+    backend = FolderBackend(root)
+    for path, transfer in transfers.items():
+        if path.endswith("/"):
+            (folder / path).mkdir(parents=True, exist_ok=True)
+        else:
+            uploads.append(backend.begin(f"{root}/{path}", transfer))
+    total = sum(transfer.size for transfer in transfers.values())
+    run_counted([step for upload in uploads for step in upload.steps], "downloading", total, progress)
+    each(lambda upload: upload.finish(), uploads)

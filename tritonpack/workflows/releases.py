@@ -1,0 +1,144 @@
+"""The verbs that work on what a store already holds. Each STORE may be the name of a target."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Unpack
+
+from tritonpack.errors import UsageError
+from tritonpack.progress import Progress, silent
+from tritonpack.records import Record
+from tritonpack.repository.compatibility import Platform
+from tritonpack.store.download import Pull, pull_models
+from tritonpack.store.garbage import Collection
+from tritonpack.store.ledger import Release
+from tritonpack.store.lock import LOCK_TIMEOUT
+from tritonpack.store.offers import Rules
+from tritonpack.store.parallel import each
+from tritonpack.store.publisher import Publisher
+from tritonpack.store.results import Publication
+from tritonpack.store.served import read_current
+from tritonpack.store.status import Status, read_status
+from tritonpack.store.store import Store
+from tritonpack.workflows.stores import Access, resolve_store
+
+
+class History(Record):
+    store: str
+    releases: tuple[Release, ...]
+    """Newest first."""
+    total: int
+
+
+def status(store: str | Path, *, project: str | None = None, **access: Unpack[Access]) -> Status:
+    """What the records say, and where the store differs from them."""
+    return read_status(resolve_store(store, **access).store, project)
+
+
+def history(
+    store: str | Path,
+    *,
+    models: Sequence[str] = (),
+    project: str | None = None,
+    limit: int = 20,
+    **access: Unpack[Access],
+) -> History:
+    """The latest releases; all of them for a limit of 0."""
+    if limit < 0:
+        raise UsageError(f"--limit cannot be {limit}", fix="pass 0 for all, or a number of releases")
+    opened = resolve_store(store, **access).store
+    releases = list(reversed(read_current(opened, project).releases))
+    if models:
+        touched = each(lambda release: _touches(opened, release, set(models)), releases)
+        releases = [release for release, matters in zip(releases, touched, strict=True) if matters]
+    return History(store=str(opened), releases=tuple(releases[: limit or None]), total=len(releases))
+
+
+def _touches(store: Store, release: Release, models: set[str]) -> bool:
+    is_cut_short = release.model_count > len(release.models)
+    return not models.isdisjoint(
+        store.read_changes(release.number).models if is_cut_short else release.models
+    )
+
+
+def rollback(
+    store: str | Path,
+    *,
+    to: int | None = None,
+    models: Sequence[str] = (),
+    project: str | None = None,
+    dry_run: bool = False,
+    lock_timeout: float = LOCK_TIMEOUT,
+    progress: Progress = silent,
+    **access: Unpack[Access],
+) -> Publication:
+    """Undo the release being served, or return to release `to`. It needs no local files."""
+    found = resolve_store(store, **access)
+    with Publisher(found.store, dry_run=dry_run, lock_timeout=lock_timeout, progress=progress) as publisher:
+        return publisher.rollback(to=to, models=models, project=found.project_or(project))
+
+
+def promote(
+    source: str | Path,
+    destination: str | Path,
+    *,
+    models: Sequence[str] = (),
+    project: str | None = None,
+    bump: bool = False,
+    replace: bool = False,
+    prune: bool = False,
+    triton: str | None = None,
+    tensorrt: str | None = None,
+    gpus: Sequence[str] = (),
+    dry_run: bool = False,
+    lock_timeout: float = LOCK_TIMEOUT,
+    progress: Progress = silent,
+    **access: Unpack[Access],
+) -> Publication:
+    """Copy the release that one store serves to another. `state` is the destination's."""
+    source_access = access.copy()
+    source_access["state"] = None
+    origin, found = resolve_store(source, **source_access), resolve_store(destination, **access)
+    platform = found.platform(Platform(triton=triton, tensorrt=tensorrt, gpus=tuple(gpus)))
+    rules = Rules(found.project_or(origin.project_or(project)), bump, replace, prune, platform)
+    with Publisher(found.store, dry_run=dry_run, lock_timeout=lock_timeout, progress=progress) as publisher:
+        return publisher.promote(origin.store, rules, models=models)
+
+
+def pull(
+    store: str | Path,
+    folder: str | Path,
+    *,
+    models: Sequence[str] = (),
+    project: str | None = None,
+    replace: bool = False,
+    dry_run: bool = False,
+    progress: Progress = silent,
+    **access: Unpack[Access],
+) -> Pull:
+    """Download what the store serves as a Triton repository."""
+    opened = resolve_store(store, **access).store
+    return pull_models(
+        opened,
+        Path(folder),
+        models=models,
+        project=project,
+        replace=replace,
+        dry_run=dry_run,
+        progress=progress,
+    )
+
+
+def gc(
+    store: str | Path,
+    *,
+    keep: int,
+    project: str | None = None,
+    dry_run: bool = False,
+    lock_timeout: float = LOCK_TIMEOUT,
+    progress: Progress = silent,
+    **access: Unpack[Access],
+) -> Collection:
+    """Delete for good what only releases before each model's last `keep` earlier ones need."""
+    found = resolve_store(store, **access)
+    with Publisher(found.store, dry_run=dry_run, lock_timeout=lock_timeout, progress=progress) as publisher:
+        return publisher.collect_garbage(keep, found.project_or(project))
