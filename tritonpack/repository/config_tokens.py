@@ -109,7 +109,8 @@ def _enum(token: str, number: int | None, field: Any) -> int:
     if number is not None and number in _INTEGER_RANGES[FieldDescriptor.CPPTYPE_INT32]:
         return number
     bare = token.strip("\"'")
-    fix = f"write {bare} with no quotes" if bare in values else suggest(bare.upper()[:80], values)
+    meant = next((name for name in values if name.endswith("_" + bare.upper())), bare.upper()[:80])
+    fix = f"write {bare} with no quotes" if bare in values else suggest(meant, values)
     raise unexpected(token, f"a value of {field.name}", fix)
 
 

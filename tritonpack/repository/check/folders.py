@@ -48,7 +48,9 @@ def check_versions(model: Subject) -> None:
         if number not in served:
             place = ("version_policy", "specific", "versions", index)
             problem = f"the policy names version {number}, which has no folder"
-            model.add("warning" if served else "error", place, problem, f"name one of: {present}")
+            tried_anyway = number in policy.specific.versions[:index]  # a quirk of how Triton keeps count
+            fatal = not served or (tried_anyway and has_stock_backend(model))
+            model.add("error" if fatal else "warning", place, problem, f"name one of: {present}")
 
 
 def check_version_policy(model: Subject) -> None:

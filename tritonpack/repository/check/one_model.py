@@ -1,5 +1,6 @@
 """Every rule that needs no other model, in the order in which Triton applies them."""
 
+import re
 from pathlib import Path
 
 from tritonpack.repository.check.backend import resolve_backend
@@ -15,6 +16,7 @@ from tritonpack.repository.check.wiring import check_wiring
 from tritonpack.repository.config import CONFIG, read_config_with_lines
 
 _NAMED_CONFIGS = "configs"
+_RUNAWAY_COMMENT = re.compile(rb"#[^\r\n#]*+\r++[^\n]")
 
 
 def check_model(name: str, folder: Path, mode: Mode, config_file: Path | None = None) -> Subject:
@@ -34,6 +36,9 @@ def _read_config(model: Subject) -> None:
     if path.is_file():
         model.config, model.lines = read_config_with_lines(path)
         model.readable = True
+        if _RUNAWAY_COMMENT.search(path.read_bytes()):
+            problem = "lines end with a bare carriage return, so Triton reads all after a # as one comment"
+            model.warn(path, problem, "save the file with Unix or Windows line ends")
     elif path.exists() or path.is_symlink():
         model.error(path, "this is not a file, or is a link to nothing", "put the config itself here")
     elif model.mode.strict:

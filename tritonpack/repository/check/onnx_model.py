@@ -2,7 +2,6 @@
 
 from pathlib import Path
 
-from tritonpack.model import dtypes
 from tritonpack.model.onnx_file import OnnxFile, read_onnx
 from tritonpack.model.signature import Signature, Tensor
 from tritonpack.repository.check import bindings
@@ -130,19 +129,26 @@ def _check_dims(model: Subject, claim: Claim, reported: Reported, file: str) -> 
         _check_scalar(model, claim, tensor, file)
     elif model.batches and tensor.dims[0] != ANY_SIZE:
         _refuse_batching(model, tensor, file)
-    elif len(full := with_batch_axis(dims, model.batches)) != len(tensor.dims):
+    elif len(dims) + model.batches != len(tensor.dims):
         bindings.refuse_dims(model, claim, tensor, file)
     else:
-        differing = {axis for axis, size in enumerate(tensor.dims) if size != full[axis]}
-        if claim.role == "input":
-            differing = {axis for axis in differing if tensor.dims[axis] != ANY_SIZE}
-        if differing - reported.doubtful_axes:
-            bindings.refuse_dims(model, claim, tensor, file)
-        elif differing:
-            problem = (
-                f"{claim} is {tensor.dims} in {file}; {full} loads only if onnxruntime infers those sizes"
-            )
-            model.add("unchecked", (*claim.place, "dims"), problem, _ASK_ONNXRUNTIME)
+        _check_sizes(model, claim, reported, file)
+
+
+def _check_sizes(model: Subject, claim: Claim, reported: Reported, file: str) -> None:
+    real, written = reported.tensor.dims, with_batch_axis(claim.dims or [], model.batches)
+    differing = {axis for axis, size in enumerate(real) if size != written[axis]}
+    if claim.role == "input":
+        differing = {axis for axis in differing if real[axis] != ANY_SIZE}
+    left_open = {axis for axis in differing & reported.inferred_axes if written[axis] == ANY_SIZE}
+    if differing - reported.doubtful_axes - left_open:
+        bindings.refuse_dims(model, claim, reported.tensor, file)
+    elif left_open:
+        problem = f"the graph of {file} makes {claim} {real}; if onnxruntime sees that, it refuses {written}"
+        model.warn((*claim.place, "dims"), problem, f"write  dims: {real[model.batches :]}")
+    elif differing:
+        problem = f"{claim} is {real} in {file}; {written} loads only if onnxruntime infers those sizes"
+        model.add("unchecked", (*claim.place, "dims"), problem, _ASK_ONNXRUNTIME)
 
 
 def _check_scalar(model: Subject, claim: Claim, tensor: Tensor, file: str) -> None:
@@ -152,5 +158,5 @@ def _check_scalar(model: Subject, claim: Claim, tensor: Tensor, file: str) -> No
         problem = f"{claim} has no shape in {file}, so the backend takes it for a scalar"
         model.error((*claim.place, "dims"), problem, "export the model with the shapes of its inputs")
     else:
-        problem = f"{claim} is a scalar {dtypes.to_config(tensor.dtype)} in {file}"
+        problem = f"{claim} is a scalar in {file}"
         model.error((*claim.place, "dims"), problem, "write  dims: [1]  and  max_batch_size: 0")

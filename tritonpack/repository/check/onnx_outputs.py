@@ -16,6 +16,8 @@ class Reported(NamedTuple):
     tensor: Tensor
     doubtful_axes: frozenset[int] = frozenset()
     """Dynamic as far as is known here, though onnxruntime might find them fixed."""
+    inferred_axes: frozenset[int] = frozenset()
+    """Fixed by onnx's inference and not by the file. For a few operators, onnxruntime's own finds less."""
 
 
 def reported_outputs(onnx: OnnxFile, *, thorough: bool) -> dict[str, Reported]:
@@ -65,4 +67,5 @@ def _merge(declared: Tensor, inferred: tuple[Dim, ...] | None, free: Collection[
     doubtful = (
         axis for axis, dim in enumerate(merged) if isinstance(dim, str) and inferred[axis] not in free
     )
-    return Reported(declared.model_copy(update={"shape": merged}), frozenset(doubtful))
+    refined = (axis for axis, dim in enumerate(merged) if declared.shape is None or dim != shape[axis])
+    return Reported(declared.model_copy(update={"shape": merged}), frozenset(doubtful), frozenset(refined))

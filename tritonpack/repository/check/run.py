@@ -30,7 +30,7 @@ def check_repository(
     `skip_private` judges the repository as it will be without its dot-files, dot-folders and `__pycache__`.
     """
     mode = Mode(config_only, strict, skip_private)
-    if path.is_file() and path.suffix == ".pbtxt":
+    if path.is_file() and path.suffix.lower() == ".pbtxt":
         return _check_one(path.parent, mode, known_models, path)
     if not path.is_dir():
         problem = "this is not a folder" if path.exists() else "there is no such folder"

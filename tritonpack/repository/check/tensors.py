@@ -11,6 +11,11 @@ from tritonpack.repository.check.subject import ROLES, Role, Subject, listed, re
 from tritonpack.repository.config import schema
 from tritonpack.repository.config_parser import FieldPath
 
+_REQUIRED_FIELDS = {
+    "data_type": "add one, such as  data_type: TYPE_FP32",
+    "dims": "add them; for one value per request or batch row, write  dims: [ 1 ]",
+}
+
 
 def check_tensors(model: Subject) -> None:
     for role in ROLES:
@@ -31,13 +36,14 @@ def _check_required_fields(model: Subject, place: FieldPath, tensor: Any, label:
         model.error(place, f"this {place[0]} has no name", 'add  name: "..."')
     if tensor.data_type not in schema.DataType.values():
         model.error((*place, "data_type"), f"{label} has no known data_type", "write one such as TYPE_FP32")
-    if not model.settled and model.config.backend != "onnxruntime":  # which fills in only whole lists
-        return
-    if not tensor.data_type:
-        model.error(place, f"{label} has no data_type", "add one, such as  data_type: TYPE_FP32")
-    if not tensor.dims:
-        fix = "for one value per request or batch row, write  dims: [ 1 ]"
-        model.error((*place, "dims"), f"{label} has no dims", fix)
+    for name, fix in _REQUIRED_FIELDS.items():
+        if getattr(tensor, name):
+            continue
+        if model.settled or model.config.backend == "onnxruntime":  # which fills in only whole lists
+            model.error((*place, name), f"{label} has no {name}", fix)
+        else:
+            problem = f"{label} has no {name}, and loads only if its backend fills that in"
+            model.add("unchecked", (*place, name), problem, fix)
 
 
 def _check_shape(model: Subject, place: FieldPath, tensor: Any, label: str) -> None:

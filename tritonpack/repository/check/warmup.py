@@ -49,6 +49,8 @@ def _check_names(model: Subject, place: FieldPath, sample: Any, supplied_inputs:
     required = [tensor.name for tensor in model.config.input if not tensor.optional]
     refused = model.config.backend in ("onnxruntime", "tensorrt")
     too_few = len(declared.intersection(sample.inputs)) < len(required)
+    if too_few and set(required) <= set(sample.inputs):
+        model.error(place, "no warm-up sample can feed an input that is listed twice", "list each input once")
     for name in required:
         if name not in sample.inputs:
             problem = f'this warm-up sample lacks input "{name}"'
