@@ -41,7 +41,7 @@ class S3Client:
             raise UsageError("the endpoint is not the URL of a server", fix=fix) from None
         self.endpoint_url = check_endpoint(self._client.meta.endpoint_url)
         self.region: str = self._client.meta.region_name
-        self._client.meta.events.register("before-sign.s3", _send_without_asking)
+        self._client.meta.events.register("before-sign.s3", _adjust_headers)
 
     def _create(self, address: Address) -> Any:
         addressing = "virtual" if address.virtual_hosts else None
@@ -103,6 +103,9 @@ def _was_damaged(failure: StoreError) -> bool:
     return failure.code in ("BadDigest", "XAmzContentChecksumMismatch")
 
 
-def _send_without_asking(request: Any, **_: object) -> None:
-    """`Expect: 100-continue` costs a round trip for every object."""
+def _adjust_headers(request: Any, **_: object) -> None:
+    # `Expect: 100-continue` costs a round trip for every object.
     del request.headers["Expect"]
+    if "If-Match" in request.headers or "If-None-Match" in request.headers:
+        # MinIO drops the connection unannounced after it has refused a condition.
+        request.headers["Connection"] = "close"
