@@ -165,6 +165,12 @@ def test_files_that_are_no_model(repo, content, words):
     repo.finds(("error", words, "model.onnx"))
 
 
+def test_a_damaged_name(repo):
+    path = repo.onnx(VAGUE, "")
+    path.write_bytes(path.read_bytes().replace(b"unknown", b"unkn\xffwn"))
+    repo.finds(("error", "model.onnx"))
+
+
 def test_external_weights_in_a_model_folder(repo):
     path = repo.onnx(ROWS, x_to_y(8, [128], [128]))
     model = onnx.load(path)

@@ -48,10 +48,10 @@ def _inferred_shapes(onnx: OnnxFile) -> dict[str, tuple[Dim, ...] | None]:
         if bare.graph.initializer[index].name in overridable:
             del bare.graph.initializer[index]
     try:
-        inferred = shape_inference.infer_shapes(bare)
+        inferred = OnnxFile(onnx.path, shape_inference.infer_shapes(bare)).signature
     except Exception:  # onnx's C++ errors share no base class
         return {}
-    return {tensor.name: tensor.shape for tensor in OnnxFile(onnx.path, inferred).signature.outputs}
+    return {tensor.name: tensor.shape for tensor in inferred.outputs}
 
 
 def _merge(declared: Tensor, inferred: tuple[Dim, ...] | None, free: Collection[str]) -> Reported:
