@@ -36,6 +36,7 @@ INITIAL = 'name: "i" data_type: TYPE_INT32 dims: 2 zero_data: true'
         (entry("output", "z", [1], 'label_filename: "../labels.txt"'), "lies outside"),
         ("dynamic_batching { preferred_batch_size: [2, 8] }", "use sizes from 1 to 4"),
         ("dynamic_batching { priority_levels: 2 }", "use a level from 1 to 2"),
+        ('batch_output { source_input: "x" }', "crashes the server"),
         ("instance_group { kind: KIND_CPU gpus: 0 }", "takes no gpus"),
         ("sequence_batching {} response_cache { enable: true }", "excludes sequence_batching"),
         (

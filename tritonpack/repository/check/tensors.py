@@ -6,6 +6,7 @@ from math import prod
 from typing import Any
 
 from tritonpack.errors import suggest
+from tritonpack.repository.check.backend import has_stock_backend
 from tritonpack.repository.check.shapes import ANY_SIZE, type_name
 from tritonpack.repository.check.subject import ROLES, Role, Subject, listed, repeats
 from tritonpack.repository.config import schema
@@ -109,6 +110,9 @@ def _check_batch_outputs(model: Subject) -> None:
     for place, batch_output in listed(model.config, (), "batch_output"):
         _check_source(model, place, batch_output)
         targets = list(listed(batch_output, place, "target_name"))
+        if not targets and has_stock_backend(model):
+            problem = "this batch_output has no target_name, which crashes the server"
+            model.error(place, problem, "name the output that it scatters")
         for target, name in targets:
             _require_tensor(model, target, "output", name)
         for target, name in repeats(targets):
