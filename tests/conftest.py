@@ -10,6 +10,7 @@ from hypothesis import settings
 from minio import Minio
 
 from tests.support.servers import ACCESS_KEY, ROOT, SECRET_KEY, s3_server
+from tritonpack.engine.cuda import find_gpu
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -102,3 +103,8 @@ def cli(tmp_path):
         return result
 
     return run
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not find_gpu():
+        pytest.skip("there is no GPU")

@@ -47,7 +47,13 @@ class ManyErrors(TritonpackError):  # noqa: N818
     def __init__(self, errors: Iterable[TritonpackError]) -> None:
         self.errors = [single for error in errors for single in error.each()]
         self.exit_code = max(error.exit_code for error in self.errors)
-        super().__init__("\n".join(map(str, self.errors)))
+        super().__init__("\n".join(error.problem for error in self.errors))
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.errors))
+
+    def __reduce__(self) -> tuple[type["ManyErrors"], tuple[list[TritonpackError]]]:
+        return ManyErrors, (self.errors,)
 
     def each(self) -> Sequence[TritonpackError]:
         return self.errors

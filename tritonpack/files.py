@@ -1,6 +1,7 @@
 """Local files: digests, text as people save it, and the cache folder."""
 
 import os
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from blake3 import blake3
@@ -15,6 +16,13 @@ def cache_dir(purpose: str) -> Path:
     folder = Path(os.environ.get("TRITONPACK_CACHE") or user_cache_path("tritonpack")) / purpose
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def file_lock(path: Path) -> AbstractContextManager[object]:
+    """Keeps other threads and processes from working on `path` at the same time."""
+    from filelock import FileLock
+
+    return FileLock(cache_dir("locks") / digest_bytes(bytes(path))[:32])
 
 
 def digest_file(path: Path) -> str:

@@ -1,14 +1,42 @@
 """Flags that several commands take."""
 
+import re
 from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+from tritonpack.errors import UsageError
+
 ProjectDir = Annotated[Path, Option("-C", metavar="DIR", help="The folder that holds tritonpack.toml.")]
 AsJson = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 DryRun = Annotated[bool, Option("--dry-run", help="Say what would change, and change nothing.")]
 Models = Annotated[list[str] | None, Option("-m", "--model", help="Only this model. May be repeated.")]
+Grpc = Annotated[
+    list[str] | None, Option(metavar="ADDRESS", help="The server's gRPC address. May be repeated.")
+]
+TokenFile = Annotated[
+    Path | None, Option(metavar="FILE", help="Holds the bearer token. Default: TRITONPACK_TOKEN.")
+]
+Headers = Annotated[
+    list[str] | None,
+    Option("-H", "--header", metavar="NAME=VALUE", help="Sent with each request, over gRPC too."),
+]
+HeaderEnv = Annotated[
+    list[str] | None,
+    Option(metavar="NAME=VARIABLE", help="A header whose value is secret, read from the environment."),
+]
+ServerCa = Annotated[Path | None, Option("--ca-cert", metavar="FILE", help="Trust this private CA.")]
+ClientCert = Annotated[Path | None, Option(metavar="FILE", help="A certificate for mutual TLS.")]
+ClientKey = Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is a file of its own.")]
 EndpointUrl = Annotated[
     str | None, Option(metavar="URL", help="The S3 server, if it is not AWS. Default: AWS_ENDPOINT_URL.")
 ]
+
+
+def parse_pairs(texts: list[str] | None) -> dict[str, str]:
+    """Headers, as NAME=VALUE or as curl's `NAME: VALUE`."""
+    pairs = [re.split("[=:]", text, maxsplit=1) for text in texts or ()]
+    if any(len(pair) != 2 for pair in pairs):
+        raise UsageError("a header has no value", fix="write it as NAME=VALUE")
+    return {name.strip(): value.strip() for name, value in pairs}

@@ -11,6 +11,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+from tritonpack.engine.cuda import find_gpu
 from tritonpack.engine.facts import Builder, EngineFacts
 from tritonpack.engine.library import BUILDER_VARIABLE, installed_version
 from tritonpack.engine.plan_file import read_plan_header
@@ -98,14 +99,14 @@ class TensorRT:
         return TritonpackError(f"TensorRT's process ended with {how}: {last_words}", fix=fix)
 
 
+def can_load(builder: Builder) -> bool:
+    return bool(installed_version(builder) and find_gpu())
+
+
 def describe_plan(path: Path, plugins: Sequence[Path] = ()) -> EngineFacts | None:
     """The facts of a plan, or None where this machine lacks a GPU or that kind of TensorRT."""
     builder = read_plan_header(path).builder or "tensorrt"
-    if not installed_version(builder):
-        return None
-    from tritonpack.engine.cuda import find_gpu
-
-    if not find_gpu():
+    if not can_load(builder):
         return None
     with TensorRT(builder, plugins) as tensorrt:
         tensorrt.load(path)

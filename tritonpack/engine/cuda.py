@@ -67,7 +67,7 @@ class Buffer:
         self.device = int(call("cuMemAlloc", size))
         self.host = int(call("cuMemAllocHost", size))
         self.size = size
-        self._bytes = np.frombuffer((ctypes.c_uint8 * size).from_address(self.host), np.uint8)
+        self._bytes = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(self.host))
         return True
 
     def view(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:

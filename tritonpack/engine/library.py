@@ -25,7 +25,10 @@ def require_version(builder: Builder) -> str:
     found = installed_version(builder)
     if found is None:
         extra, title = ("rtx", "TensorRT-RTX") if builder == "tensorrt-rtx" else ("tensorrt", "TensorRT")
-        ways = [f"install tritonpack with its `{extra}` extra", "use --backend onnxruntime, which needs no GPU"]
+        ways = [
+            f"install tritonpack with its `{extra}` extra",
+            "use --backend onnxruntime, which needs no GPU",
+        ]
         if builder == "tensorrt":
             ways.insert(1, "build inside the nvcr.io/nvidia/tensorrt image of your server's release")
             ways.append("use --backend tensorrt-rtx (extra `rtx`), whose plans stock Triton cannot load")

@@ -61,11 +61,15 @@ class Answers:
                 def read(tensors: list[Tensor]) -> Arrays:
                     return {t.name: from_wire(archive.read(next(members)), t.dtype, t.dims) for t in tensors}
 
-                return cls([Case(read(case.inputs), read(case.outputs)) for case in index.cases], index.criteria)
+                return cls(
+                    [Case(read(case.inputs), read(case.outputs)) for case in index.cases], index.criteria
+                )
         except (zipfile.BadZipFile, KeyError, ValueError, StopIteration) as error:
             problem = f"these reference answers are damaged: {error}"
             raise TritonpackError(problem, where=where, fix="build the model again") from error
 
 
 def _list(arrays: Arrays) -> list[Tensor]:
-    return [Tensor(name=name, dtype=dtypes.from_numpy(one.dtype), shape=one.shape) for name, one in arrays.items()]
+    return [
+        Tensor(name=name, dtype=dtypes.from_numpy(one.dtype), shape=one.shape) for name, one in arrays.items()
+    ]

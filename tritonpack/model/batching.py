@@ -12,6 +12,7 @@ from tritonpack.records import Record
 
 DEFAULT_MAX_BATCH_SIZE = 32
 TRIAL_SIZES = (2, 5)
+PROVED = "proved: different samples give the same answers together as alone"
 
 _EXPORT_AGAIN = (
     "export the model again with a dynamic first axis (in torch.onnx.export, dynamic_shapes or dynamic_axes), "
@@ -43,14 +44,18 @@ def obstacle_in_signature(signature: Signature, *, asked: bool) -> Obstacle | No
         if set(names) & set((tensor.shape or ())[1:]):
             return Obstacle(reason=f"input {tensor} uses the batch dimension on another axis")
     inputs = "|".join(re.escape(tensor.name) for tensor in signature.inputs)
-    chosen = [name for name in names if not re.fullmatch(rf"unk__\d+|({inputs})(_dynamic_axes|_dim)?_\d", name)]
+    chosen = [
+        name for name in names if not re.fullmatch(rf"unk__\d+|({inputs})(_dynamic_axes|_dim)?_\d", name)
+    ]
     if len(chosen) > 1 and not asked:
         reason = f"the inputs' first axes are different dimensions ({', '.join(chosen)}); "
         return Obstacle(reason=reason + "set max_batch_size if they are one")
     return None
 
 
-def obstacle_in_behaviour(run: Callable[[Arrays], Arrays], pools: Sequence[Arrays], share: float) -> Obstacle | None:
+def obstacle_in_behaviour(
+    run: Callable[[Arrays], Arrays], pools: Sequence[Arrays], share: float
+) -> Obstacle | None:
     """Run the rows of each pool alone, then together in batches of two sizes."""
     for pool in pools:
         count = min(count_rows(pool), max(TRIAL_SIZES))

@@ -37,7 +37,9 @@ def _detections(outputs: Arrays, boxes: Boxes) -> list[Array]:
         centre, half = rows[..., :2].copy(), rows[..., 2:4] / 2
         rows[..., :2], rows[..., 2:4] = centre - half, centre + half
     counts = outputs[boxes.count].ravel() if boxes.count else [None] * len(rows)
-    images = [image[: None if count is None else int(count)] for image, count in zip(rows, counts, strict=True)]
+    images = [
+        image[: None if count is None else int(count)] for image, count in zip(rows, counts, strict=True)
+    ]
     return [image[(image[:, 2:4] > image[:, :2]).all(-1)] for image in images]
 
 
@@ -46,7 +48,9 @@ def _first_unmatched(these: Array, others: Array, boxes: Boxes) -> Array | None:
     free = np.ones(len(others), bool)
     confident = these[these[:, _SCORE] >= boxes.min_score]
     for box in confident[np.argsort(-confident[:, _SCORE])]:
-        alike = (others[:, _CLASS] == box[_CLASS]) & (abs(others[:, _SCORE] - box[_SCORE]) <= boxes.score_slack)
+        alike = (others[:, _CLASS] == box[_CLASS]) & (
+            abs(others[:, _SCORE] - box[_SCORE]) <= boxes.score_slack
+        )
         overlap = np.where(free & alike, _overlap(box, others), 0)
         if overlap.max(initial=0) >= boxes.iou:
             free[overlap.argmax()] = False

@@ -11,7 +11,7 @@ from tritonpack.model.tolerance import Criteria
 from tritonpack.records import Record
 
 _LEAST_ATOL = 1e-7
-_SENTINEL = 1e4
+_MASK_VALUE = -9000
 
 
 class Comparison(Record):
@@ -56,12 +56,12 @@ def output_scales(answers: Iterable[Arrays]) -> dict[str, float]:
 
 def _scale(array: Array) -> float:
     """The largest magnitude, leaving out values such as a mask's -1e9 that would excuse any error."""
-    sizes = np.abs(_widen(array))
-    sizes = sizes[np.isfinite(sizes)]
-    ordinary = sizes[sizes < _SENTINEL]
-    if 0 < ordinary.size < sizes.size and 100 * ordinary.max() <= sizes[sizes >= _SENTINEL].min():
-        sizes = ordinary
-    return float(sizes.max(initial=0))
+    values = _widen(array)
+    values = values[np.isfinite(values)]
+    lowest = float(values.min(initial=0))
+    others = float(np.abs(values[values > 0.99 * lowest]).max(initial=0))
+    is_mask = lowest < _MASK_VALUE and 0 < 100 * others < -lowest
+    return others if is_mask else max(others, -lowest)
 
 
 def _widen(array: Array) -> Array:
@@ -108,11 +108,14 @@ def _compare_values(name: str, actual: Array, reference: Array, criteria: Criter
 def _compare_discrete(name: str, actual: Array, reference: Array, criteria: Criteria) -> Comparison:
     error = (actual != reference).astype(np.float64)
     if reference.dtype.kind in "iu":
-        error = (np.maximum(actual, reference) - np.minimum(actual, reference)).astype(np.uint64).astype(float)
+        high, low = (pick(actual, reference).astype(np.uint64) for pick in (np.maximum, np.minimum))
+        error = (high - low).astype(np.float64)
     excess = np.where(error > (criteria.tolerance.atol or 0), error, 0)
     excused = criteria.share * reference.size if criteria.rounds else 0
     problem = _describe_worst(actual, reference, excess) if np.count_nonzero(excess) > excused else None
-    return Comparison(mismatches=(f'"{name}" {problem}',) if problem else (), largest_error=float(error.max()))
+    return Comparison(
+        mismatches=(f'"{name}" {problem}',) if problem else (), largest_error=float(error.max())
+    )
 
 
 def _describe_worst(actual: Array, reference: Array, excess: Array) -> str | None:
@@ -141,7 +144,9 @@ def _top_k_problem(actual: Array, reference: Array, k: int, allowed: Array) -> s
 
 
 def _cosine_problem(actual: Array, reference: Array, least: float) -> str | None:
-    ours, theirs = (np.where(np.isfinite(array), array, 0).astype(np.float64) for array in (actual, reference))
+    ours, theirs = (
+        np.where(np.isfinite(array), array, 0).astype(np.float64) for array in (actual, reference)
+    )
     lengths = np.linalg.norm(ours, axis=-1) * np.linalg.norm(theirs, axis=-1)
     similarity = np.where((ours == theirs).all(-1), 1, np.nan_to_num((ours * theirs).sum(-1) / lengths))
     if similarity.min() >= least:

@@ -14,7 +14,14 @@ _REARRANGING = {
 }
 _LOOKUPS = {"Gather", "GatherElements", "GatherND", "GatherBlockQuantized", "ScatterElements", "ScatterND"}
 _CONVERTING = {"Cast", "DequantizeLinear", "Identity"}
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
+_RANDOM = {
+    "Bernoulli",
+    "Multinomial",
+    "RandomNormal",
+    "RandomNormalLike",
+    "RandomUniform",
+    "RandomUniformLike",
+}
 _UNKNOWN_TABLE = 2
 
 

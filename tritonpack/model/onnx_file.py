@@ -1,18 +1,19 @@
 """An ONNX file: its declared signature, its nodes and the external files that hold its weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from google.protobuf.message import DecodeError
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, ValueInfoProto
+from pydantic import ValidationError
 
 from tritonpack.errors import TritonpackError
 from tritonpack.model import dtypes
 from tritonpack.model.impostors import refuse_impostor
 from tritonpack.model.onnx_skeleton import read_skeleton
-from tritonpack.model.signature import Dim, Signature, Tensor
+from tritonpack.model.signature import Signature, Tensor, name_dims
 
 
 @dataclass(frozen=True)
@@ -87,10 +88,12 @@ def read_onnx(path: Path) -> OnnxFile:
         skeleton = read_skeleton(path)
         if not skeleton.graph.output:
             raise DecodeError("it holds no graph with outputs")
-    except DecodeError as error:
-        problem = f"this is not a whole ONNX model: {error}"
+        _ = (model := OnnxFile(path, skeleton)).signature
+    except (DecodeError, ValidationError) as error:
+        reason = error if isinstance(error, DecodeError) else "a name in it is not text"
+        problem = f"this is not a whole ONNX model: {reason}"
         raise TritonpackError(problem, where=path, fix="export or download it again") from error
-    return OnnxFile(path, skeleton)
+    return model
 
 
 def _with_subgraphs(graph: GraphProto) -> Iterator[GraphProto]:
@@ -112,14 +115,3 @@ def _tensor(value: ValueInfoProto) -> Tensor:
         return Tensor(name=value.name, dtype=dtype, shape=None)
     sizes = [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in declared.shape.dim]
     return Tensor(name=value.name, dtype=dtype, shape=name_dims(value.name, sizes))
-
-
-def name_dims(tensor: str, sizes: Sequence[int | str | None]) -> tuple[Dim, ...]:
-    """Give each unnamed dynamic dimension the name `<tensor>_<axis>`."""
-    unnamed = (None, "", "?", "None", "-1")
-    return tuple(
-        f"{tensor}_{axis}"
-        if size in unnamed or size is None or (isinstance(size, int) and size < 0)
-        else size
-        for axis, size in enumerate(sizes)
-    )

@@ -32,7 +32,7 @@ def read_samples(
             problem = f"this file holds {len(replies)} replies for {len(cases)} requests"
             raise UsageError(problem, where=expected, fix="give one reply for each request")
         cases = [Case(case.inputs, reply) for case, reply in zip(cases, replies, strict=True)]
-    fitted = []
+    fitted: list[Case] = []
     for case in cases:
         given = [one for one in signature.inputs if one.name in case.inputs or one.name not in optional]
         requests = _fit(case.inputs, given, path)
@@ -51,7 +51,10 @@ def split_batches(cases: list[Case], max_batch_size: int) -> list[Case]:
     if not max_batch_size:
         return cases
     return [
-        Case(rows(case.inputs, start, start + max_batch_size), rows(case.outputs, start, start + max_batch_size))
+        Case(
+            rows(case.inputs, start, start + max_batch_size),
+            rows(case.outputs, start, start + max_batch_size),
+        )
         for case in cases
         for start in range(0, count_rows(case.inputs), max_batch_size)
     ]
@@ -90,7 +93,10 @@ def _from_request(request: dict[str, Any]) -> Case:
 
 def _from_json(tensors: list[dict[str, Any]]) -> Arrays:
     arrays = {tensor["name"]: np.array(tensor["data"]) for tensor in tensors}
-    return {one["name"]: arrays[one["name"]].reshape(one.get("shape", arrays[one["name"]].shape)) for one in tensors}
+    return {
+        one["name"]: arrays[one["name"]].reshape(one.get("shape", arrays[one["name"]].shape))
+        for one in tensors
+    }
 
 
 def _refuse_unknown(arrays: Arrays, tensors: Sequence[Tensor], path: Path) -> None:
@@ -138,7 +144,11 @@ def _convert(array: Array, tensor: Tensor, path: Path) -> Array:
     if tensor.dtype != "BYTES" and array.dtype.kind in "biuf":
         with np.errstate(all="ignore"):
             converted = array.astype(numpy_type(tensor.dtype))
-            kept = np.isfinite(converted) == np.isfinite(array) if tensor.dtype in FLOAT_TYPES else converted == array
+            kept = (
+                np.isfinite(converted) == np.isfinite(array)
+                if tensor.dtype in FLOAT_TYPES
+                else converted == array
+            )
         if kept.all():
             return converted
     problem = f"the sample's {array.dtype.name} values do not fit {tensor}"

@@ -35,15 +35,21 @@ class Sampler:
     def generate(self, sizes: Mapping[str, int], seed: int = 0) -> Arrays:
         """One request, with each dynamic dimension at its size in `sizes`."""
         random = np.random.default_rng(seed)
-        lengths = [sizes[dim] for tensor in self.inputs for dim in (tensor.shape or ())[1:] if isinstance(dim, str)]
+        lengths = [
+            sizes[dim] for tensor in self.inputs for dim in (tensor.shape or ())[1:] if isinstance(dim, str)
+        ]
         arrays = {}
         for tensor in self.inputs:
             values = np.asarray(self._values(tensor, tensor.sized(sizes), min(lengths, default=1), random))
             is_text = tensor.dtype == "BYTES"
-            arrays[tensor.name] = encode_strings(values) if is_text else values.astype(numpy_type(tensor.dtype))
+            arrays[tensor.name] = (
+                encode_strings(values) if is_text else values.astype(numpy_type(tensor.dtype))
+            )
         return arrays
 
-    def _values(self, tensor: Tensor, shape: tuple[int, ...], length: int, random: np.random.Generator) -> Array:
+    def _values(
+        self, tensor: Tensor, shape: tuple[int, ...], length: int, random: np.random.Generator
+    ) -> Array:
         if self.style in ("ones", "zeros"):
             return np.full(shape, int(self.style == "ones"))
         if tensor.dtype == "BYTES":
@@ -68,7 +74,7 @@ class Sampler:
 
 def likely_sizes(inputs: Sequence[Tensor], known: Mapping[str, int]) -> Iterator[dict[str, int]]:
     """Sizes worth trying for the dynamic dimensions that are not `known`, the likeliest first."""
-    tried = []
+    tried: list[dict[str, int]] = []
     for size in _LIKELY_SIZES:
         sizes = {
             dim: 3 if _looks_like_channels(tensor, axis) and size > 3 else size

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from tritonpack.errors import TritonpackError, raise_all
 from tritonpack.model.dtypes import DATA_TYPES
-from tritonpack.model.onnx_file import OnnxFile, name_dims
+from tritonpack.model.onnx_file import OnnxFile
 from tritonpack.model.session import Session
-from tritonpack.model.signature import Signature, Tensor
+from tritonpack.model.signature import Signature, Tensor, name_dims
 
 _CONTAINERS = ("sequence", "map", "optional", "sparse_tensor")
 _STANDARD_DOMAINS = ("", "ai.onnx", "ai.onnx.ml", "com.microsoft")
@@ -48,7 +48,10 @@ def _type_faults(model: OnnxFile) -> Iterator[tuple[str, str]]:
         for tensor in tensors:
             if tensor.dtype in _CONTAINERS:
                 fix = "export it as a plain tensor (for scikit-learn, convert with options={'zipmap': False})"
-                yield f'{role} "{tensor.name}" is of {tensor.dtype} type, and Triton carries only tensors', fix
+                yield (
+                    f'{role} "{tensor.name}" is of {tensor.dtype} type, and Triton carries only tensors',
+                    fix,
+                )
             elif tensor.dtype not in DATA_TYPES:
                 fix = "cast it inside the graph to a type such as FP32 or INT32"
                 yield f'{role} "{tensor.name}" is {tensor.dtype}, which Triton cannot carry', fix
@@ -60,4 +63,6 @@ def _shape_faults(tensor: Tensor, model: OnnxFile) -> Iterator[TritonpackError]:
         yield TritonpackError(problem, where=model.path, fix="export the model with that tensor's shape")
     elif 0 in tensor.shape:
         problem = f"{tensor} has a fixed dimension of 0, which a Triton config cannot hold"
-        yield TritonpackError(problem, where=model.path, fix="make that dimension dynamic, or drop the tensor")
+        yield TritonpackError(
+            problem, where=model.path, fix="make that dimension dynamic, or drop the tensor"
+        )

@@ -81,3 +81,14 @@ class ShapeRange(Settings):
         return len(shape) == len(self.min) == len(self.max) and all(
             low <= size <= high for low, size, high in zip(self.min, shape, self.max, strict=True)
         )
+
+
+def name_dims(tensor: str, sizes: Sequence[int | str | None]) -> tuple[Dim, ...]:
+    """Give each unnamed dynamic dimension the name `<tensor>_<axis>`."""
+    unnamed = (None, "", "?", "None", "-1")
+    return tuple(
+        f"{tensor}_{axis}"
+        if size in unnamed or size is None or (isinstance(size, int) and size < 0)
+        else size
+        for axis, size in enumerate(sizes)
+    )

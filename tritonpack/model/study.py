@@ -66,7 +66,13 @@ class Study:
         """The lowest that the file already computes in."""
         types = {tensor.data_type for graph in self.model.graphs for tensor in graph.initializer}
         types |= {one.type.tensor_type.elem_type for one in self.model.skeleton.graph.input}
-        types |= {one.i for node in self.model.nodes if node.op_type == "Cast" for one in node.attribute if one.name == "to"}
+        types |= {
+            one.i
+            for node in self.model.nodes
+            if node.op_type == "Cast"
+            for one in node.attribute
+            if one.name == "to"
+        }
         found = [name for name, kinds in _PRECISIONS if kinds & types]
         if "fp8" not in found and any(node.op_type in _QUANTIZING for node in self.model.nodes):
             return "int8"
@@ -166,11 +172,19 @@ class Study:
         if not self.session:
             reason = "onnxruntime cannot run the model to prove it; set max_batch_size if it is safe"
             return None if asked else batching.Obstacle(reason=reason)
+        if not (self.given or self.generator):
+            return batching.Obstacle(
+                reason="the model accepts no generated input to prove it with; give `samples`"
+            )
         if self.random_outputs:
-            return batching.Obstacle(reason=f'output "{self.random_outputs[0]}" is random, so nothing proves it')
+            return batching.Obstacle(
+                reason=f'output "{self.random_outputs[0]}" is random, so nothing proves it'
+            )
         if not (pools := self._different_rows()):
             fix = "give at least three different rows in `samples`"
-            return batching.Obstacle(reason=f"there are no different samples to prove it with; {fix}", fix=fix)
+            return batching.Obstacle(
+                reason=f"there are no different samples to prove it with; {fix}", fix=fix
+            )
         share = 1e-3 if self.precision in ("fp32", "int8", "fp8") else 1e-2
         return batching.obstacle_in_behaviour(self.run, pools, share)
 
@@ -189,13 +203,18 @@ class Study:
         guesses = [known]
         if not batching.obstacle_in_signature(self.signature, asked=False):
             names = batching.batch_dims(self.signature)
-            guesses.insert(0, known | {name: max(1, self.ranges[name].min) if name in self.ranges else 1 for name in names})
+            guesses.insert(
+                0,
+                known | {name: max(1, self.ranges[name].min) if name in self.ranges else 1 for name in names},
+            )
         tables = input_roles.table_sizes(self.model)
         for styles in (STYLES[:2], STYLES[2:]):
             for sizes in (sizes for guess in guesses for sizes in likely_sizes(inputs, guess)):
                 yield from (Generator(Sampler(inputs, tables, style), sizes) for style in styles)
 
-    def _generate(self, generator: Generator, sizes: Mapping[str, int], corner: Corner, seed: int = 0) -> Arrays:
+    def _generate(
+        self, generator: Generator, sizes: Mapping[str, int], corner: Corner, seed: int = 0
+    ) -> Arrays:
         inputs = generator.sampler.generate(sizes, seed)
         for name, values in self.shape_values.items():
             inputs[name] = np.array(getattr(values, corner), inputs[name].dtype).reshape(inputs[name].shape)

@@ -4,12 +4,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from tritonpack.model.signature import DimRange
+from tritonpack.model.signature import DimRange, ShapeRange
 from tritonpack.model.tolerance import Tolerance
+from tritonpack.project.llm import Llm
 from tritonpack.project.values import Location, ProjectPath, Text, Texts
 from tritonpack.records import Settings
 
-Backend = Literal["tensorrt", "tensorrt-rtx", "onnxruntime"]
+Backend = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "tensorrt-llm"]
 MAX_BATCH_SIZE = 2**16
 
 
@@ -35,12 +36,15 @@ class Model(Settings):
     backend: Backend = "tensorrt"
     max_batch_size: int | None = Field(None, ge=0, le=MAX_BATCH_SIZE, strict=True)
     dims: dict[str, Annotated[DimRange, BeforeValidator(_dim_range)]] = {}
+    shape_values: dict[str, ShapeRange] = {}
+    plugins: tuple[ProjectPath, ...] = ()
     samples: ProjectPath | None = None
     expected: ProjectPath | None = None
     tolerance: Tolerance = Tolerance()
     labels: dict[str, ProjectPath] = Field({}, description="A label file for each output named")
     version: int | None = Field(None, ge=1, lt=2**63, strict=True)
     triton: dict[str, Any] = {}
+    llm: Llm | None = None
 
     steps: tuple[Annotated[Step, BeforeValidator(_step)], ...] = ()
     outputs: Texts = ()
@@ -50,10 +54,16 @@ class Model(Settings):
     def _one_kind(self) -> Self:
         if bool(self.source) == bool(self.steps):
             raise ValueError("a model needs either `source`, or `steps` if it is an ensemble")
-        foreign = {"sha256", "backend", "dims"} if self.steps else {"outputs", "tokenizer"}
+        foreign = (
+            {"sha256", "backend", "dims", "shape_values", "plugins"}
+            if self.steps
+            else {"outputs", "tokenizer"}
+        )
         if misplaced := sorted(foreign & self.model_fields_set):
             needed = "source" if self.steps else "steps"
             raise ValueError(f"{', '.join(misplaced)}: only for a model with `{needed}`")
+        if self.llm and self.backend != "tensorrt-llm":
+            raise ValueError('`llm` is for backend = "tensorrt-llm"')
         if self.expected and not self.samples:
             raise ValueError("`expected` holds the outputs for `samples`, which is not set")
         return self

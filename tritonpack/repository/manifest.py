@@ -12,7 +12,7 @@ MANIFEST = "tritonpack.json"
 ANSWERS = "tritonpack.answers.zip"
 BUILD_LOG = "tritonpack.log"
 
-Kind = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "ensemble", "tokenizer", "folder"]
+Kind = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "tensorrt-llm", "ensemble", "tokenizer", "folder"]
 
 
 class Source(Record):
@@ -33,6 +33,8 @@ class Parity(Record):
     outcome: Literal["passed", "not run", "not needed"]
     detail: str
     largest_error: float | None = None
+    relative_error: float | None = None
+    """The largest error as a share of its output's scale."""
 
 
 class Manifest(Stored):
@@ -46,6 +48,7 @@ class Manifest(Stored):
     source: Source | None = None
     settings: dict[str, JsonValue] = {}
     signature: Signature | None = None
+    precision: str | None = None
     batching: str = ""
     """How batching was proved, or why it is off."""
     plans: dict[str, EngineFacts] = {}
@@ -53,3 +56,7 @@ class Manifest(Stored):
     parity: Parity
     files: dict[str, FileDigest] = {}
     """The other files of the version folder, by relative path."""
+    shared_files: dict[str, FileDigest] = {}
+    """Those outside it, apart from the config, as `build` named them."""
+    config_digest: str = ""
+    """Tells a later build whether the config was edited by hand."""

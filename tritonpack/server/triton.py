@@ -12,11 +12,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, Self
 
+from tritonpack.endpoint.failures import without_stack
 from tritonpack.errors import TritonpackError
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.server.installation import server_environment, server_folder, write_backends
 
 ControlMode = Literal["none", "poll", "explicit"]
+
+_SAID_ANYWAY = re.compile("CudaDriverHelper|ERROR: Failed to create instance")
 
 
 class LocalTriton:
@@ -63,7 +66,7 @@ class LocalTriton:
             "grpc-port": self.grpc_port,
             "allow-metrics": "false",
             "model-control-mode": control_mode,
-            "exit-timeout-secs": 10,
+            "exit-timeout-secs": 5,
         }
         flags = [f"--{name}={value}" for name, value in options.items()]
         flags += [f"--repository-poll-secs={poll_seconds}"] if control_mode == "poll" else []
@@ -128,8 +131,10 @@ class LocalTriton:
 
     def _failure(self, what: str) -> TritonpackError:
         self._reader.join(2)
-        errors = re.findall(r"^(?:E\d{4} [^\]]*\] |error: )(.*)", self.log, flags=re.MULTILINE)
-        reasons = list(dict.fromkeys(errors)) or self.log.splitlines()[-5:]
+        logged = re.findall(r"^(?:E\d{4} [^\]]*\] |error: )(.*)", self.log, flags=re.MULTILINE)
+        errors = [without_stack(line.strip('"').replace("\\n", "\n")) for line in logged]
+        reasons = [line for line in dict.fromkeys(errors) if not _SAID_ANYWAY.match(line)]
+        reasons = reasons or self.log.splitlines()[-5:]
         return TritonpackError(
             "\n  ".join([f"Triton {what}:", *reasons]),
             where=self.repository,

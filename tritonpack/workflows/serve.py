@@ -1,7 +1,9 @@
 from pathlib import Path
 
+from tritonpack.errors import TritonpackError
 from tritonpack.progress import Progress, silent
 from tritonpack.server.triton import ControlMode, LocalTriton
+from tritonpack.workflows.stores import resolve_store
 
 
 def serve(
@@ -17,8 +19,12 @@ def serve(
     progress: Progress = silent,
 ) -> LocalTriton:
     """Start Triton on a folder, a store or a target's store. It runs until the result is closed."""
+    store = resolve_store(repository, endpoint_url=endpoint_url, project_dir=project_dir).store
+    if "://" not in store.triton_address and not Path(store.triton_address).is_dir():
+        raise TritonpackError("there is no such folder", where=repository, fix="run  tritonpack build  first")
     return LocalTriton(
-        repository,
+        store.triton_address,
+        environment=store.triton_environment(),
         host=host,
         http_port=http_port,
         grpc_port=grpc_port,

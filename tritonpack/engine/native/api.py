@@ -19,7 +19,9 @@ else:
 __all__ = ["BUILDER", "IS_RTX", "LOG", "trt"]
 
 # TensorRT-RTX logs these whenever there is no GPU, also on its way to a good plan.
-_HARMLESS = re.compile(r"CUDA driver|libcuda|cudaGetDevice|cudaError(InsufficientDriver|NoDevice)|CUDA initial", re.I)
+_HARMLESS = re.compile(
+    r"CUDA driver|libcuda|cudaGetDevice|cudaError(InsufficientDriver|NoDevice)|CUDA initial", re.I
+)
 
 
 class Log(trt.ILogger):
@@ -40,7 +42,9 @@ class Log(trt.ILogger):
     def failure(self, what: str, fix: str = "") -> TritonpackError:
         reasons = [line for line in self.errors if not _HARMLESS.search(line)] or self.errors
         self.errors = []
-        return TritonpackError(f"{what}: {'; '.join(list(dict.fromkeys(reasons))[:3]) or 'no reason given'}", fix=fix)
+        return TritonpackError(
+            f"{what}: {'; '.join(list(dict.fromkeys(reasons))[:3]) or 'no reason given'}", fix=fix
+        )
 
 
 LOG = Log()

@@ -4,8 +4,7 @@ from typing import Any
 
 from tritonpack.engine.facts import Profile
 from tritonpack.engine.native.api import trt
-from tritonpack.model.onnx_file import name_dims
-from tritonpack.model.signature import ShapeRange, Signature, Tensor
+from tritonpack.model.signature import ShapeRange, Signature, Tensor, name_dims
 
 _WIRE_TYPES = {"FLOAT": "FP32", "HALF": "FP16"}
 

@@ -1,7 +1,7 @@
 """One strongly typed build path for TensorRT 10.13 and later, 11, and TensorRT-RTX."""
 
 import json
-from typing import Any
+from typing import Any, SupportsInt
 
 from tritonpack.engine.facts import Profile
 from tritonpack.engine.native.api import IS_RTX, LOG, trt
@@ -49,7 +49,11 @@ def build_plan(request: PlanRequest, progress: Progress) -> Signature:
 
 
 def _parse_error(error: trt.ParserError) -> TritonpackError:
-    node = f'operator {error.node_operator()} (node "{error.node_name()}")' if error.node_operator() else "the model"
+    node = (
+        f'operator {error.node_operator()} (node "{error.node_name()}")'
+        if error.node_operator()
+        else "the model"
+    )
     fix = "use --backend onnxruntime, or export the model without it"
     if "plugin" in error.desc().lower():
         fix = f'name a library that implements it with  plugins = ["libname.so"],  {fix}'
@@ -64,17 +68,22 @@ def _require_shape_values(signature: Signature, request: PlanRequest) -> None:
             problem = f'input "{tensor.name}" decides shapes, so TensorRT needs a range for its values'
             raise UsageError(problem, fix=f"add  {line}  with your own values")
         if tensor.name in request.shape_tensors and not tensor.is_shape_tensor:
-            raise UsageError(f'input "{tensor.name}" is not a shape tensor', fix="take it out of shape_values")
+            raise UsageError(
+                f'input "{tensor.name}" is not a shape tensor', fix="take it out of shape_values"
+            )
 
 
-def _add_profile(builder: trt.Builder, config: trt.IBuilderConfig, ranges: Profile, signature: Signature) -> None:
+def _add_profile(
+    builder: trt.Builder, config: trt.IBuilderConfig, ranges: Profile, signature: Signature
+) -> None:
     profile = builder.create_optimization_profile()
     for tensor in signature.inputs:
         sizes = ranges[tensor.name]
         if tensor.is_shape_tensor:
             profile.set_shape_input(tensor.name, list(sizes.min), list(sizes.opt), list(sizes.max))
         else:
-            profile.set_shape(tensor.name, trt.Dims(sizes.min), trt.Dims(sizes.opt), trt.Dims(sizes.max))
+            low, usual, high = (trt.Dims(list(shape)) for shape in (sizes.min, sizes.opt, sizes.max))
+            profile.set_shape(tensor.name, low, usual, high)
     if config.add_optimization_profile(profile) < 0:
         raise LOG.failure("TensorRT refuses the ranges", "check that min <= opt <= max in each")
 
@@ -88,12 +97,12 @@ class _Monitor(trt.IProgressMonitor):
         self._phases: dict[str, tuple[int, int]] = {}
         self._percent = -1
 
-    def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
-        self._phases[phase_name] = (0, max(1, num_steps))
+    def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: SupportsInt) -> None:
+        self._phases[phase_name] = (0, max(1, int(num_steps)))
 
-    def step_complete(self, phase_name: str, step: int) -> bool:
+    def step_complete(self, phase_name: str, step: SupportsInt) -> bool:
         if phase_name in self._phases:
-            self._phases[phase_name] = (step + 1, self._phases[phase_name][1])
+            self._phases[phase_name] = (int(step) + 1, self._phases[phase_name][1])
         share = 0.0
         for done, steps in reversed(self._phases.values()):
             share = (done + share) / steps

@@ -10,6 +10,7 @@ import numpy as np
 
 from tritonpack.engine import cuda
 from tritonpack.engine.facts import EngineFacts
+from tritonpack.engine.library import require_version
 from tritonpack.engine.native.api import BUILDER, IS_RTX, LOG, trt
 from tritonpack.engine.native.bindings import engine_profiles, engine_signature
 from tritonpack.errors import TritonpackError
@@ -38,7 +39,7 @@ class Engine:
         self.native = self._runtime.deserialize_cuda_engine(content)
         if self.native is None:
             fix = "build it again with this TensorRT, on this kind of GPU"
-            raise LOG.failure(f"TensorRT {trt.__version__} cannot load the plan", fix)
+            raise LOG.failure(f"TensorRT {require_version(BUILDER)} cannot load the plan", fix)
         self.signature = engine_signature(self.native)
         self.profiles = engine_profiles(self.native, self.signature)
 
@@ -46,7 +47,7 @@ class Engine:
         activations = map(self.native.get_device_memory_size_for_profile_v2, range(len(self.profiles)))
         return EngineFacts(
             builder=BUILDER,
-            tensorrt_version=trt.__version__,
+            tensorrt_version=require_version(BUILDER),
             gpu=cuda.find_gpu(),
             bindings_from="engine",
             signature=self.signature,
@@ -60,7 +61,9 @@ class Engine:
             rtx: Any = trt
             native: Any = self.native
             config = native.create_runtime_config()
-            config.dynamic_shapes_kernel_specialization_strategy = rtx.DynamicShapesKernelSpecializationStrategy.NONE
+            config.dynamic_shapes_kernel_specialization_strategy = (
+                rtx.DynamicShapesKernelSpecializationStrategy.NONE
+            )
             context: trt.IExecutionContext = native.create_execution_context(config)
         else:
             context = self.native.create_execution_context()
@@ -123,7 +126,9 @@ class Runner:
         outputs = {}
         for name, shape in launch.outputs.items():
             buffer = self._buffers[name]
-            outputs[name] = buffer.view(self._types[name], launch.growing[name].shape if -1 in shape else shape)
+            outputs[name] = buffer.view(
+                self._types[name], launch.growing[name].shape if -1 in shape else shape
+            )
             if name not in self._on_host:
                 cuda.call("cuMemcpyDtoHAsync", buffer.host, buffer.device, outputs[name].nbytes, self.stream)
         cuda.call("cuStreamSynchronize", self.stream)
@@ -150,13 +155,17 @@ class Runner:
         """Like Triton: of the profiles that hold these shapes, the one whose usual shapes are nearest."""
         sizes = {name: one.tolist() if name in self._on_host else one.shape for name, one in inputs.items()}
         distances = {
-            index: sum(abs(a - b) for name in sizes for a, b in zip(sizes[name], profile[name].opt, strict=True))
+            index: sum(
+                abs(a - b) for name in sizes for a, b in zip(sizes[name], profile[name].opt, strict=True)
+            )
             for index, profile in enumerate(self.engine.profiles)
             if index in self._launches and all(profile[name].holds(sizes[name]) for name in sizes)
         }
         if not distances:
             found = ", ".join(f"{name} {list(size)}" for name, size in sizes.items())
-            raise TritonpackError(f"no profile of the engine holds {found}", fix="widen the ranges and rebuild")
+            raise TritonpackError(
+                f"no profile of the engine holds {found}", fix="widen the ranges and rebuild"
+            )
         return self._launches[min(distances, key=distances.__getitem__)]
 
     def _bind(self, launch: _Launch, shapes: Shapes) -> None:
@@ -175,7 +184,9 @@ class Runner:
         launch.outputs = {name: tuple(context.get_tensor_shape(name)) for name in names}
         for name, shape in launch.outputs.items():
             if -1 in shape:
-                context.set_output_allocator(name, launch.growing.setdefault(name, _GrowingOutput(self._buffers[name])))
+                context.set_output_allocator(
+                    name, launch.growing.setdefault(name, _GrowingOutput(self._buffers[name]))
+                )
             else:
                 self._reserve(name, shape)
                 context.set_tensor_address(name, self._address(name))

@@ -24,7 +24,9 @@ class TritonPythonModel(BatchedModel):
 
         load_plugins([])
         groups = self.config["instance_group"]
-        group = next((one for one in groups if args["model_instance_name"].startswith(f"{one['name']}_")), groups[0])
+        group = next(
+            (one for one in groups if args["model_instance_name"].startswith(f"{one['name']}_")), groups[0]
+        )
         engine = Engine(plan, int(args["model_instance_device_id"]))
         self._runner = Runner(engine, [int(index) for index in group["profile"]] or [0])
 

@@ -1,0 +1,93 @@
+import json
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.support.building import build_graph, refusal, serving
+from tests.support.models import scale
+from tests.support.servers import wait_until
+from tritonpack.endpoint.connection import Connection
+from tritonpack.endpoint.failures import EndpointError
+from tritonpack.endpoint.http_client import HttpClient
+from tritonpack.server.triton import LocalTriton
+
+BATCH_SIZE_AND_LOOKUP = """(int64[N,1] x) => (int64[N,1] y, int64[N,1] rows) <int64[4] table = {10, 11, 12, 13}> {
+    y = Gather(table, x)
+    size = Shape<end = 1>(x)
+    shape = Shape(x)
+    rows = Expand(size, shape)
+}"""
+
+
+def test_a_dynamic_batch_runs_as_one_and_a_bad_request_fails_alone(tmp_path):
+    model = build_graph(tmp_path, BATCH_SIZE_AND_LOOKUP).path
+    io = "".join(
+        f'{side} {{ name: "{name}" data_type: TYPE_INT64 dims: [1] }}'
+        for side, name in [("input", "x"), ("output", "y"), ("output", "rows")]
+    )
+    batching = "max_batch_size: 4 dynamic_batching { max_queue_delay_microseconds: 20000000 }"
+    (model / "config.pbtxt").write_text(
+        f'platform: "onnxruntime_onnx" {io} {batching} instance_group {{ count: 1 }}'
+    )
+    with (
+        serving(model.parent) as server,
+        HttpClient(server.http_url, Connection()) as client,
+        ThreadPoolExecutor() as pool,
+    ):
+
+        def send(rows):
+            try:
+                outputs = client.infer("model", {"x": np.array(rows).reshape(-1, 1)}).outputs
+            except EndpointError as error:
+                return error.kind
+            return outputs["y"].ravel().tolist(), outputs["rows"].max()
+
+        assert list(pool.map(send, [[0], [1, 2], [3]])) == [([10], 4), ([11, 12], 4), ([13], 4)]
+        assert list(pool.map(send, [[0], [1, 99], [3]])) == [([10], 1), "rejected", ([13], 1)]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_it_listens_on_loopback_and_leaves_no_process(tmp_path, stop):
+    build_graph(tmp_path, scale(2))
+    command = [
+        sys.executable,
+        "-m",
+        "tritonpack",
+        "serve",
+        "repo",
+        "--http-port=0",
+        "--grpc-port=0",
+        "--json",
+    ]
+    with psutil.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as serve:
+        url = json.loads(serve.stdout.readline())["http"]
+        with HttpClient(url, Connection()) as client:
+            assert client.is_model_ready("model")
+        family = serve.children(recursive=True)
+        addresses = [
+            one.laddr.ip for child in family for one in child.net_connections() if one.status == "LISTEN"
+        ]
+        serve.send_signal(stop)
+    assert [address.removeprefix("::ffff:") for address in addresses] == ["127.0.0.1"] * 2
+    assert serve.returncode == (-9 if stop == signal.SIGKILL else 0)
+    wait_until(lambda: all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in family))
+
+
+def test_a_model_that_cannot_load_gives_tritons_reason(tmp_path):
+    model = build_graph(tmp_path, scale(2)).path
+    (model / "1" / "model.onnx").write_bytes(b"garbage")
+    message = refusal(LocalTriton, model.parent).problem
+    assert "failed to load 'model' version 1" in message
+    assert "Protobuf parsing failed" in message
+    assert "CudaDriverHelper" not in message
+
+
+def test_a_port_in_use_and_a_missing_folder(cli, tmp_path, s3_url):
+    build_graph(tmp_path, scale(2))
+    assert "--http-port" in cli("serve", "repo", "--http-port", s3_url.rpartition(":")[2], code=1).stderr
+    assert "no such folder" in cli("serve", "nowhere", code=1).stderr

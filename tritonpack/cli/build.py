@@ -1,0 +1,92 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from typer import Argument, Option
+
+import tritonpack
+from tritonpack.cli.options import AsJson, DryRun, Models, ProjectDir
+from tritonpack.cli.output import print_json, say, showing_progress
+from tritonpack.errors import UsageError
+
+if TYPE_CHECKING:
+    from tritonpack.workflows.build.run import Build
+
+
+def build(
+    source: Annotated[
+        str | None,
+        Argument(metavar="MODEL", help="An ONNX file, plan or model folder. Default: the project's models."),
+    ] = None,
+    output: Annotated[
+        Path | None, Option("-o", "--output", metavar="REPO", help="Default: build/ in the project.")
+    ] = None,
+    name: Annotated[str | None, Option(help="The model's name. Default: the file's stem.")] = None,
+    backend: Annotated[
+        Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "tensorrt-llm"] | None,
+        Option(help="Default: tensorrt."),
+    ] = None,
+    max_batch_size: Annotated[
+        int | None, Option(metavar="N", help="Default: 32 where batching is proved safe. 0 turns it off.")
+    ] = None,
+    dim: Annotated[
+        list[str] | None,
+        Option(metavar="NAME=MIN:OPT:MAX", help="A dynamic dimension's range. May be repeated."),
+    ] = None,
+    samples: Annotated[Path | None, Option(metavar="FILE", help="Real inputs: .npz or KServe JSON.")] = None,
+    expected: Annotated[
+        Path | None, Option(metavar="FILE", help="The right outputs for the samples.")
+    ] = None,
+    sha256: Annotated[str | None, Option(metavar="HEX", help="Refuse a source with another digest.")] = None,
+    models: Models = None,
+    project_dir: ProjectDir = Path(),
+    dry_run: DryRun = False,
+    as_json: AsJson = False,
+) -> None:
+    """Turn models into a checked Triton repository."""
+    settings = {
+        "backend": backend,
+        "max_batch_size": max_batch_size,
+        "dims": dict(map(_parse_dim, dim)) if dim else None,
+        "samples": samples,
+        "expected": expected,
+        "sha256": sha256,
+    }
+    with showing_progress() as progress:
+        result = tritonpack.build(
+            source,
+            output,
+            name=name,
+            models=models or (),
+            project_dir=project_dir,
+            dry_run=dry_run,
+            progress=progress,
+            **{key: value for key, value in settings.items() if value is not None},
+        )
+    print_json(result) if as_json else print_build(result)
+
+
+def print_build(result: "Build") -> None:
+    for model in result.models:
+        took = f" in {model.seconds:.1f} s" if model.outcome == "built" else ""
+        say(f"{result.repository / model.name / str(model.version)}: {model.outcome}{took}")
+        for command in model.commands:
+            say(f"  $ {command}")
+        if model.manifest and model.outcome == "built":
+            manifest = model.manifest
+            say(f"  backend   {manifest.kind}" + (f", {manifest.precision}" if manifest.precision else ""))
+            limit = f"up to {model.max_batch_size}; " if model.max_batch_size else ""
+            say(f"  batching  {limit}{manifest.batching}")
+            if manifest.parity.outcome != "not needed":
+                say(f"  parity    {manifest.parity.outcome}: {manifest.parity.detail}")
+
+
+def _parse_dim(text: str) -> tuple[str, dict[str, int]]:
+    name, _, sizes = text.rpartition("=")
+    try:
+        numbers = [int(size) for size in sizes.split(":")]
+        low, usual, high = numbers * 3 if len(numbers) == 1 else numbers
+    except ValueError:
+        name = ""
+    if not name:
+        raise UsageError(f'--dim "{text}" is not a range', fix="write it as  --dim sequence=1:128:512")
+    return name.strip(), {"min": low, "opt": usual, "max": high}

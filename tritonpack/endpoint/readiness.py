@@ -1,0 +1,41 @@
+"""Why a server or a model is not ready, and waiting until it is."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from tritonpack.endpoint.client import Client
+from tritonpack.endpoint.failures import EndpointError
+from tritonpack.repository.config import Config
+from tritonpack.store.configs import MARK_PARAMETER
+
+ResultT = TypeVar("ResultT")
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+def served_mark(config: Config) -> str | None:
+    return config.parameters[MARK_PARAMETER].string_value if MARK_PARAMETER in config.parameters else None
+
+
+def failure_reasons(client: Client, model: str | None = None, version: str = "") -> str:
+    """Triton's own words, ready to append to a sentence. Empty if its index is silent or closed to us."""
+    try:
+        rows = client.index()
+    except EndpointError:
+        return ""
+    ours = [row for row in rows if model in (None, row.name) and version in ("", row.version)]
+    troubled = [str(row) for row in ours if row.failed or row.state in ("LOADING", "UNLOADING")]
+    return f": {'; '.join(troubled[:5])}" if troubled else ""
+
+
+def keep_trying(attempt: Callable[[], ResultT], deadline: float) -> ResultT:
+    """Repeat while the failure could be that of a server on its way up. `deadline` is on the monotonic clock."""
+    started = time.monotonic()
+    while True:
+        try:
+            return attempt()
+        except EndpointError as error:
+            if not error.may_pass or time.monotonic() >= deadline:
+                raise
+        time.sleep(min(_FIRST_PAUSE + (time.monotonic() - started) / 10, _LONGEST_PAUSE))

@@ -1,0 +1,68 @@
+"""Choose each model's recipe, and put them in the order in which they can be built."""
+
+from collections.abc import Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from tritonpack.engine.plan_file import read_plan_header
+from tritonpack.errors import TritonpackError, UsageError, collecting, raise_all, suggest
+from tritonpack.progress import Progress
+from tritonpack.project.file import Project
+from tritonpack.project.models import Step
+from tritonpack.workflows.build import sources
+from tritonpack.workflows.build.recipe import Recipe
+
+
+def choose_recipes(project: Project, wanted: Sequence[str], progress: Progress) -> dict[str, Recipe]:
+    """For the wanted models and all that they need, with every mistake reported before anything is built."""
+    recipes: dict[str, Recipe] = {}
+    errors: list[TritonpackError] = []
+    pending = list(dict.fromkeys(wanted or project.models))
+    for name in pending:
+        if name not in recipes:
+            with collecting(errors):
+                recipes[name] = _choose(name, project, recipes, progress)
+                pending += [member for member in recipes[name].needs if member not in pending]
+    raise_all(errors)
+    try:
+        order = TopologicalSorter({name: recipe.needs for name, recipe in recipes.items()}).static_order()
+        return {name: recipes[name] for name in order}
+    except CycleError as error:
+        problem = f"these ensembles contain each other: {' -> '.join(error.args[1])}"
+        raise UsageError(problem, fix="take one of those steps out") from error
+
+
+def _choose(name: str, project: Project, recipes: dict[str, Recipe], progress: Progress) -> Recipe:
+    if name not in project.models:
+        raise UsageError(f'the project has no model "{name}"', fix=suggest(name, project.models))
+    settings = project.models[name]
+    if not settings.source:
+        return _choose_ensemble(name, project, recipes, progress)
+    path = sources.fetch(settings.source, progress, expected_sha256=settings.sha256)
+    if path.is_dir():
+        from tritonpack.workflows.build.folder_recipe import FolderRecipe
+
+        return FolderRecipe(name, settings, project.project, path, set(project.models))
+    if read_plan_header(path).builder:
+        from tritonpack.workflows.build.plan_recipe import PlanRecipe
+
+        return PlanRecipe(name, settings, project.project, path)
+    from tritonpack.workflows.build.onnx_recipe import OnnxRecipe
+
+    return OnnxRecipe(name, settings, project.project, path, progress)
+
+
+def _choose_ensemble(name: str, project: Project, recipes: dict[str, Recipe], progress: Progress) -> Recipe:
+    from tritonpack.workflows.build.ensemble_recipe import EnsembleRecipe
+    from tritonpack.workflows.build.tokenizer_recipe import TokenizerRecipe
+
+    settings = project.models[name]
+    steps = list(settings.steps)
+    if settings.tokenizer:
+        step = f"{name}_tokenizer"
+        if step in project.models:
+            raise UsageError(
+                f'models.{name}: its tokenizer step needs the name "{step}"', fix="rename that model"
+            )
+        recipes[step] = TokenizerRecipe(step, settings, project.project, progress)
+        steps.insert(0, Step(model=step))
+    return EnsembleRecipe(name, settings, project.project, steps, recipes)
