@@ -65,7 +65,8 @@ class _Handler(BaseHTTPRequestHandler):
         request.reply_size = len(content)
         self.send_response_only(status)
         length = {"Content-Length": len(content)} if self.command != "HEAD" else {}
-        for name, value in (headers | length).items():
+        closing = {"Connection": "close"} if self.close_connection else {}
+        for name, value in (headers | length | closing).items():
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":

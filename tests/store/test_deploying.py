@@ -91,6 +91,15 @@ def test_a_poller_loads_a_new_model_and_unloads_it_when_the_release_is_undone(re
     assert (bucket.keys("models/new"), settles(server)) == ([], True)
 
 
+def test_a_rollback_that_does_not_verify_can_be_undone_too(repo, folder):
+    for factor in (2, 3):
+        built_model(repo, factor=factor)
+        tritonpack.publish(repo, folder)
+    with Publisher(open_store(folder)) as publisher:
+        publisher.undo(publisher.rollback().release)
+        assert publisher.current().models["m"].versions == [2]
+
+
 def test_an_unchanged_deploy_takes_no_lock(repo, store, bucket):
     built_model(repo)
     tritonpack.publish(repo, store)

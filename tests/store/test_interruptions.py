@@ -114,6 +114,7 @@ def test_a_publish_that_stops_at_any_request_leaves_a_servable_state_and_a_rerun
                 return None
             except TritonpackError as error:
                 state, failure = served_objects(bucket, prefix), error
+        assert "HTTP 500" in str(failure)
         if not isinstance(failure, PartialError):
             assert all(state[key] == before[key] for key in before if not key.endswith("config.pbtxt"))
         tritonpack.publish(repo, bucket.address(f"{prefix}/models"), lock_timeout=0, **flags)

@@ -245,6 +245,8 @@ def test_one_model_can_be_chosen_and_brings_its_members(repo, store):
     ("spoil", "message"),
     [
         (lambda folder: write(folder / "my file", "x"), "cannot read a file of this name"),
+        (lambda folder: write(folder / "back\\slash", "x"), "name"),
+        (lambda folder: write(folder / os.fsdecode(b"caf\xe9"), "x"), "name"),
         (lambda folder: (folder / "link").symlink_to("nowhere"), "link"),
         (lambda folder: (folder / "loop").symlink_to(folder), "link"),
     ],

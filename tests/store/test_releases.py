@@ -222,7 +222,7 @@ def test_promotion_between_servers_verifies_what_it_reads(repo, store, bucket, s
         source.reset(damage)
         with pytest.raises(TritonpackError, match="not as it was published"):
             tritonpack.promote(source.address(bucket), bucket.address("copy"))
-    assert not bucket.keys("copy/m/1/model.onnx")
+    assert not bucket.keys("copy/m/")
 
 
 def test_a_failed_release_is_not_promoted(repo, folder, tmp_path):

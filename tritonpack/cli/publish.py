@@ -1,3 +1,4 @@
+import gc
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +31,8 @@ def publish(
     as_json: AsJson = False,
 ) -> None:
     """Check a repository and commit what has changed to a store."""
+    # Imports make most objects here, and none is garbage: looking would take a fifth of an unchanged run.
+    gc.set_threshold(500_000)
     with showing_progress() as progress:
         result = tritonpack.publish(
             repository,
@@ -47,4 +50,5 @@ def publish(
             progress=progress,
             **flags.access(endpoint_url, state, ca_cert, project_dir),
         )
+    gc.freeze()
     print_publication(result, as_json)

@@ -48,6 +48,10 @@ class Transfer:
     def copy_source(self, offset: int) -> tuple[str, int] | None:
         return (self.whole, offset) if self.whole else self.copies.get(offset)
 
+    def in_memory(self) -> "Transfer":
+        content = self.read(0, self.size)
+        return Transfer(self.size, self.digest, lambda offset, length: content[offset : offset + length])
+
     @property
     def bytes_to_send(self) -> int:
         return sum(length for offset, length in part_ranges(self.size) if not self.copy_source(offset))

@@ -75,17 +75,13 @@ def _kept_states(head: Head, name: str, earlier: list[Goal], keep: int) -> Itera
     """Failed releases do not count towards `keep`, since no rollback lands on them."""
     entry = head.models[name]
     goals = [entry.current, *(attempt.goal for attempt in entry.attempts)]
-    unproved = entry.current.origin and head.releases[entry.current.origin - 1].outcome in (
-        "deploying",
-        "failed",
-    )
+    unproved = head.outcome_of(entry.current) in ("deploying", "failed")
     counted: set[int] = set()
     for goal in earlier:
-        if len(counted) >= max(keep, bool(unproved)):
+        if len(counted) >= max(keep, unproved):
             break
         goals.append(goal)
-        failed = goal.origin and head.releases[goal.origin - 1].outcome == "failed"
-        if goal.state and not failed and goal.origin != entry.current.origin:
+        if goal.state and head.outcome_of(goal) != "failed" and goal.origin != entry.current.origin:
             counted.add(goal.origin)
     return (goal.state for goal in goals if goal.state)
 

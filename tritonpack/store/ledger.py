@@ -149,6 +149,9 @@ class Head(Stored):
     releases: tuple[Release, ...] = ()
     """Release N is at index N - 1."""
 
+    def outcome_of(self, goal: Goal) -> Outcome | None:
+        return self.releases[goal.origin - 1].outcome if goal.origin else None
+
 
 class Change(Record):
     before: Goal

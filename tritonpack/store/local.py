@@ -12,7 +12,7 @@ from tritonpack.repository.layout import ModelFolder, is_private, model_folders
 from tritonpack.repository.manifest import MANIFEST, Manifest
 from tritonpack.store.candidate import Candidate, Source
 from tritonpack.store.configs import named_files, steps_of
-from tritonpack.store.ledger import PLACEHOLDER, PLACEHOLDER_TEXT, File, Version, is_content
+from tritonpack.store.ledger import PLACEHOLDER, PLACEHOLDER_TEXT, File, Version, is_content, is_safe_path
 from tritonpack.store.local_files import Hasher, LocalFile
 from tritonpack.store.snapshot import group_by_version, version_of
 
@@ -78,6 +78,11 @@ class LocalRepository:
                 self.skipped.append(entry.relative_to(self.path).as_posix())
             elif entry.name in leave_out:
                 continue
+            elif not (entry.name.isprintable() and is_safe_path(prefix + entry.name)):
+                fix = "rename it with only letters, digits, '.', '_' and '-'"
+                raise TritonpackError(
+                    "a store cannot hold a file of this name", where=ascii(str(entry)), fix=fix
+                )
             elif entry.is_file():
                 yield prefix + entry.name
             elif entry.is_dir() and not (entry.is_symlink() and any(map(entry.samefile, (*above, folder)))):

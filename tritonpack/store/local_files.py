@@ -1,13 +1,14 @@
 """The files of a local repository and their digests. This module is light, so hashing can start early."""
 
+import mmap
 import os
 import threading
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Self
+from typing import Any, BinaryIO, Self
 
 from blake3 import blake3
 
@@ -15,8 +16,8 @@ from tritonpack.errors import TritonpackError
 from tritonpack.store.parallel import each
 from tritonpack.store.parts import digest_part, part_ranges
 
-_BLOCK = 2**19
-"""Small enough to stay in the processor's cache between reading and hashing."""
+_WINDOW = 2**26
+"""Hashed in one call. Between calls a thread must wait for the interpreter, which imports keep busy."""
 
 
 @dataclass(frozen=True)
@@ -38,14 +39,18 @@ class LocalFile:
 
     def digest_parts(self) -> tuple[str, ...]:
         ranges = part_ranges(self.size)
-        return tuple(each(lambda part: digest_part(self.read(*part)), ranges, 4)) if len(ranges) > 1 else ()
+        return tuple(each(self._digest_part, ranges, 4)) if len(ranges) > 1 else ()
+
+    def _digest_part(self, part: tuple[int, int]) -> str:
+        with self.path.open("rb", buffering=0) as file, _view(file, *part) as content:
+            return digest_part(content)
 
 
 class Hasher:
     """Hashes each file once, in the background."""
 
     def __init__(self) -> None:
-        self._pool = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        self._pool = ThreadPoolExecutor(2)
         self._files: dict[Path, Future[LocalFile]] = {}
         self._closed = threading.Event()
 
@@ -71,15 +76,25 @@ class Hasher:
                         self.start(path)
 
     def _hash(self, path: Path) -> LocalFile:
-        hasher = blake3()
         with path.open("rb", buffering=0) as file:
             status = os.fstat(file.fileno())
-            for block in _blocks(file.fileno(), status.st_size):
+            hasher = blake3(max_threads=blake3.AUTO if status.st_size > _WINDOW else 1)
+            for offset in range(0, status.st_size, _WINDOW):
                 if self._closed.is_set():
                     raise InterruptedError
-                hasher.update(block)
+                with _view(file, offset, min(_WINDOW, status.st_size - offset)) as window:
+                    hasher.update(window)
         return LocalFile(path, status.st_size, hasher.hexdigest(), status.st_mtime_ns)
 
 
-def _blocks(descriptor: int, size: int) -> Iterator[bytes]:
-    return (os.read(descriptor, min(_BLOCK, size - offset)) for offset in range(0, size, _BLOCK))
+@contextmanager
+def _view(file: BinaryIO, offset: int, length: int) -> Iterator[Any]:
+    """The bytes, without a copy where the file system can map them."""
+    try:
+        mapped = mmap.mmap(file.fileno(), length, offset=offset, access=mmap.ACCESS_READ)
+    except (OSError, ValueError):
+        file.seek(offset)
+        yield file.read(length)
+    else:
+        with mapped:
+            yield mapped

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tritonpack.errors import UsageError
 from tritonpack.repository.compatibility import Platform
 from tritonpack.store.candidate import BUILT_IN, Candidate
-from tritonpack.store.ledger import Goal, Verb
+from tritonpack.store.ledger import Goal, Head, ModelState, Verb
 from tritonpack.store.proposal import Wish
 from tritonpack.store.snapshot import Snapshot
 from tritonpack.store.states import states_for
@@ -31,18 +31,10 @@ class Rules:
 
 def wish_for(verb: Verb, candidates: Sequence[Candidate], rules: Rules, snapshot: Snapshot) -> Wish:
     number = len(snapshot.head.releases) + 1
-    goals = {}
-    for name, state in states_for(candidates, snapshot, bump=rules.bump, replace=rules.replace).items():
-        current = snapshot[name].entry.current
-        same = current.state and current.state.own_versions == state.own_versions
-        if (
-            current.state
-            and same
-            and (current.state.mark, current.state.project) == (state.mark, state.project)
-        ):
-            goals[name] = current if not state.for_ensembles else Goal(state=state, origin=current.origin)
-        else:
-            goals[name] = Goal(state=state, origin=number)
+    states = states_for(candidates, snapshot, bump=rules.bump, replace=rules.replace)
+    goals = {
+        name: _goal(state, snapshot[name].entry.current, snapshot.head) for name, state in states.items()
+    }
     projects = {candidate.project for candidate in candidates}
     if rules.prune:
         goals |= dict.fromkeys(_pruned(snapshot, projects, rules).difference(goals), Goal(origin=number))
@@ -54,6 +46,19 @@ def wish_for(verb: Verb, candidates: Sequence[Candidate], rules: Rules, snapshot
         platform=rules.platform,
         accepts_outage=rules.replace,
     )
+
+
+def _goal(state: ModelState, current: Goal, head: Head) -> Goal:
+    """A model that is as it was keeps its origin, so that a rollback passes over a mere repair."""
+    number, before = len(head.releases) + 1, current.state
+    if not before or _essence(before) != _essence(state):
+        return Goal(state=state, origin=number)
+    origin = number if head.outcome_of(current) == "failed" else current.origin
+    return Goal(state=state if state.for_ensembles else before, origin=origin)
+
+
+def _essence(state: ModelState) -> object:
+    return state.mark, state.project, state.own_versions
 
 
 def _pruned(snapshot: Snapshot, projects: set[str | None], rules: Rules) -> set[str]:

@@ -36,7 +36,7 @@ def promoted_candidates(
 def _require_settled(source: Snapshot, live: LiveModel) -> None:
     entry = live.recorded
     number = entry.attempts[-1].release if entry.attempts else entry.current.origin
-    outcome = "unfinished" if entry.attempts else number and source.head.releases[number - 1].outcome
+    outcome = "unfinished" if entry.attempts else source.head.outcome_of(entry.current)
     if outcome in ("unfinished", "deploying", "failed"):
         problem = f"{live.name} comes from release {number}, which is {outcome}"
         raise TritonpackError(problem, where=source.store, fix="finish that release or roll it back first")

@@ -1,7 +1,7 @@
 """Everything that changes a store, under one lock."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self
@@ -26,6 +26,8 @@ from tritonpack.store.snapshot import Snapshot
 from tritonpack.store.store import Store
 from tritonpack.store.undo import Undo, entries_in_scope
 from tritonpack.store.writer import Writer
+
+_HEAVY_HISTORY = 10**6
 
 
 @dataclass(frozen=True)
@@ -216,13 +218,21 @@ class Publisher:
         if proposal.jobs and not self._dry_run:
             jobs = list(proposal.jobs.values())
             journal = Journal(self.store, proposal.snapshot.head, proposal.snapshot.tag)
+            self.lock()
             journal.begin_release(proposal, commit())
             self.last_release = proposal.number
             writer = self._run(jobs, proposal.phases, proposal.number)
             with self._reporting(writer):
                 writer.move_to_history({job.live: job.leftovers(job.live.state) for job in jobs})
                 journal.finish({job: writer.objects_of(job) for job in jobs}, self._outcome)
+            self._mention_history_at_root()
         return publication.model_copy(update={"dry_run": self._dry_run})
+
+    def _mention_history_at_root(self) -> None:
+        with suppress(TritonpackError):
+            if self.store.records_at_root and (size := self.store.history_size()) > _HEAVY_HISTORY:
+                weight = f"{size / 10**6:,.0f} MB of history lie at the bucket's root"
+                self._progress(Event(f"{weight}, which some hosts copy at each start; see gc and --state"))
 
     def _decide(self, wish: Callable[[Snapshot], Wish], snapshot: Snapshot) -> Proposal:
         """First without the lock; again under it if there is work and another writer may have been busy."""

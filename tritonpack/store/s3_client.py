@@ -4,11 +4,13 @@ import os
 from email.utils import parsedate_to_datetime
 from functools import cache
 from pathlib import Path
+from tempfile import NamedTemporaryFile
 from typing import Any
 
 import botocore.session
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError
+from botocore.httpsession import get_cert_path
 from botocore.loaders import Loader, create_loader
 from botocore.parsers import ResponseParserError
 
@@ -27,13 +29,12 @@ class S3Client:
     def __init__(self, address: Address, ca_cert: Path | None) -> None:
         if ca_cert and not ca_cert.is_file():
             raise UsageError("there is no such file", where=ca_cert, fix="name the CA's PEM file")
-        self.ca_cert = ca_cert
         self._session = botocore.session.get_session()
         self._session.register_component("data_loader", _service_models())
         if address.keys:
             self._session.set_credentials(*address.keys)
         try:
-            self._client = self._create(address)
+            self._client = self._create(address, ca_cert)
         except BotoCoreError as error:
             raise explain(error, "", f"s3://{address.key}", "the store") from None
         except ValueError:
@@ -43,28 +44,35 @@ class S3Client:
         self.region: str = self._client.meta.region_name
         self._client.meta.events.register("before-sign.s3", _adjust_headers)
 
-    def _create(self, address: Address) -> Any:
-        addressing = "virtual" if address.virtual_hosts else None
-        options: Any = {"payload_signing_enabled": False} | (
-            {"addressing_style": addressing} if addressing else {}
-        )
+    def _create(self, address: Address, ca_cert: Path | None) -> Any:
+        options: Any = {"payload_signing_enabled": False}
+        if address.virtual_hosts:
+            options["addressing_style"] = "virtual"
         attempts = self._session.get_config_variable("max_attempts") or _ATTEMPTS
         config = Config(
             s3=options,
             retries={"mode": "standard", "total_max_attempts": attempts},
             connect_timeout=10,
             read_timeout=120,
-            max_pool_connections=4 * WORKERS,
+            max_pool_connections=WORKERS**2,
             parameter_validation=False,
             # botocore's own checksums travel as a trailer of a chunked body, which many stores refuse.
             request_checksum_calculation="when_required",
             response_checksum_validation="when_required",
         )
         region = self._session.get_config_variable("region") or os.environ.get("AWS_REGION") or "us-east-1"
-        verify = str(self.ca_cert) if self.ca_cert else None
+        verify = self._bundle_with(ca_cert) if ca_cert else None
         return self._session.create_client(
             "s3", region, endpoint_url=address.endpoint_url, verify=verify, config=config
         )
+
+    def _bundle_with(self, ca_cert: Path) -> str:
+        """A target's CA may be for its Triton alone, so the usual ones stay trusted."""
+        usual = Path(self._session.get_config_variable("ca_bundle") or str(get_cert_path(True)))
+        self._bundle = NamedTemporaryFile(suffix=".pem")  # noqa: SIM115  (lives as long as the client)
+        self._bundle.write(ca_cert.read_bytes() + b"\n" + usual.read_bytes())
+        self._bundle.flush()
+        return self._bundle.name
 
     @property
     def credentials(self) -> Any:

@@ -54,7 +54,7 @@ def read_status(store: Store, project: str | None = None) -> Status:
         latest=releases[-1] if releases else None,
         locked_by=str(holder) if holder else None,
         models=tuple(each(lambda live: _model_status(live, snapshot), shown)),
-        history_size=sum(info.size for info in store.blobs().values()),
+        history_size=store.history_size(),
         history_is_at_root=store.records_at_root,
     )
 

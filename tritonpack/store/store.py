@@ -58,6 +58,9 @@ class Store:
         """The files in the history, by digest."""
         return self.backend.scan(self.blob_key(""))
 
+    def history_size(self) -> int:
+        return sum(info.size for info in self.blobs().values())
+
     def read_head(self) -> tuple[Head, str | None]:
         """The head and its tag."""
         key = self.record_key(HEAD)

@@ -20,7 +20,11 @@ def entries_in_scope(
         raise TritonpackError("this store has no release", where=snapshot.store, fix="check the address")
     projects = {entry.project for entry in everything.values()}
     if project is not None and (project or None) not in projects:
-        fix = suggest(project, filter(None, projects)) if any(projects) else "leave --project out"
+        fix = (
+            suggest(project, filter(None, projects))
+            if any(projects)
+            else 'pass --project "" for models without one'
+        )
         raise UsageError(f'this store has no project "{project}"', where=snapshot.store, fix=fix)
     entries = {name: one for name, one in everything.items() if project in (None, one.project or "")}
     for name in set(models) - entries.keys():
@@ -60,11 +64,12 @@ class Undo:
     def release(self, number: int) -> Wish:
         """Undo this release, finished or not, for the models that no later one has changed."""
         self._release(number)
-        goals = {}
-        for name, entry in self._entries.items():
-            if entry.current.origin == number:
-                goals[name] = self._good(name, self._changes(number).models[name].before)
-            elif entry.attempts and name in self._changes(number).models:
+        changes, goals = self._changes(number).models, {}
+        for name in sorted(changes.keys() & self._entries.keys()):
+            entry, change = self._entries[name], changes[name]
+            if entry.current.origin == number or entry.current == change.after:
+                goals[name] = self._good(name, change.before)
+            elif entry.attempts:
                 goals[name] = self._good(name, entry.current)
         return self._wish(goals, f"undoes release {number}")
 
@@ -89,7 +94,7 @@ class Undo:
         return release.model_count > len(release.models) or bool(release.models.keys() & self._entries.keys())
 
     def _good(self, name: str, goal: Goal) -> Goal:
-        while goal.origin and self._release(goal.origin).outcome == "failed":
+        while self._snapshot.head.outcome_of(goal) == "failed":
             goal = self._changes(goal.origin).models[name].before
         return goal
 

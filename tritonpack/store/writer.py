@@ -35,6 +35,7 @@ class Writer:
         """The models for which a server may already have seen something new."""
         self._written: dict[str, dict[str, Written | None]] = defaultdict(dict)
         self._held_back: dict[str, dict[str, Finish]] = defaultdict(dict)
+        self._last_moment: dict[str, list[str]] = defaultdict(list)
         self._newest: dict[str, float] = {}
         self._noting = threading.Lock()
         self._created: set[str] = set()
@@ -58,8 +59,10 @@ class Writer:
         resumable = {key for key, (job, path) in places.items() if _can_resume(job, path)}
         finishes = self._send(early, "sending", held, resumable)
         for key, (job, path) in places.items():
-            late = partial(self._backend.put, key, job.transfers[path])
-            self._held_back[job.name][path] = finishes.get(key, late)
+            if key in last_moment:
+                self._last_moment[job.name].append(path)
+            else:
+                self._held_back[job.name][path] = finishes[key]
         each(lambda key: self._reveal(*places[key]), places.keys() - held)
 
     def commit(self, steps: Sequence[Step]) -> None:
@@ -146,7 +149,15 @@ class Writer:
                 )
             time.sleep(0.04)
 
+    def _read_last_files(self, job: Job) -> None:
+        """Before the model is touched, so that a source that fails does so in time."""
+        for path in self._last_moment.pop(job.name, ()):
+            transfer = job.transfers[path]
+            ready = transfer if transfer.whole else transfer.in_memory()
+            self._held_back[job.name][path] = partial(self._backend.put, job.live.key(path), ready)
+
     def _swap_files(self, job: Job) -> None:
+        self._read_last_files(job)
         stale = [path for path in job.stale if path not in self._written[job.name]]
         if stale or self._held_back[job.name]:
             self.changed.add(job.name)
@@ -172,6 +183,7 @@ class Writer:
         """Triton remembers no time stamp of a model whose config does not parse, so this needs no wait."""
         job = step.job
         assert step.config
+        self._read_last_files(job)
         self.changed.add(job.name)
         self._created.add(job.name)
         if not job.live.is_guarded:
