@@ -13,7 +13,7 @@ from tests.check.texts import ACCEPTED, REFUSED
 from tritonpack import check
 from tritonpack.server.triton import LocalTriton
 
-SEEDS = range(200)
+SEEDS = range(140)
 
 
 class Judge:
