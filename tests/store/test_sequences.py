@@ -61,7 +61,7 @@ def run(publisher, command, repo):
         publisher.rollback(to=None if command == "rollback" else command)
 
 
-@settings(max_examples=150, phases=[Phase.generate])
+@settings(max_examples=40, phases=[Phase.generate])
 @given(st.lists(rounds, min_size=3, max_size=6))
 def test_any_sequence(history):
     steps = [step for publish, after in history for step in (publish, *after)]

@@ -3,6 +3,7 @@
 import hashlib
 import zlib
 from base64 import b64encode
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from typing import Any
@@ -45,8 +46,13 @@ class Multipart:
 
     def begin(self, resume: bool) -> Upload:
         self._id = (self._find_earlier() if resume else None) or self._create()
-        ranges = enumerate(part_ranges(self._transfer.size), start=1)
-        return Upload([partial(self._add, number, *part) for number, part in ranges], self._finish)
+        kinds: dict[bool, list[Callable[[], int]]] = {True: [], False: []}
+        for number, (offset, length) in enumerate(part_ranges(self._transfer.size), start=1):
+            is_copy = self._transfer.copy_source(offset) is not None
+            kinds[is_copy].append(partial(self._add, number, offset, length))
+        # Spread evenly, so that the link and the store's copying are busy at the same time.
+        spread = [(place / len(steps), step) for steps in kinds.values() for place, step in enumerate(steps)]
+        return Upload([step for _, step in sorted(spread, key=lambda pair: pair[0])], self._finish)
 
     def _create(self) -> str:
         options = {"ChecksumAlgorithm": "CRC32"} if self._crc32 else {}
