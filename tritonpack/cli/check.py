@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 import tritonpack
-from tritonpack.cli.options import AsJson
+from tritonpack.cli.options import AsJson, ProjectDir
 from tritonpack.cli.output import print_json, say
 
 
@@ -17,10 +17,17 @@ def check(
     strict: Annotated[
         bool, Option("--strict", help="Check for a server that runs with --disable-auto-complete-config.")
     ] = False,
+    gpu_memory: Annotated[
+        str | None,
+        Option(metavar="SIZE|TARGET", help="Refuse a language model that does not fit a GPU of this size."),
+    ] = None,
+    project_dir: ProjectDir = Path(),
     as_json: AsJson = False,
 ) -> None:
     """Find the faults that Triton would find, with no server."""
-    report = tritonpack.check(path, config_only=config_only, strict=strict)
+    report = tritonpack.check(
+        path, config_only=config_only, strict=strict, gpu_memory=gpu_memory, project_dir=project_dir
+    )
     if as_json:
         print_json(report)
     else:

@@ -33,6 +33,7 @@ from tritonpack.repository.config import Config, schema
 from tritonpack.web import pool_for
 
 JSON_LENGTH = "Inference-Header-Content-Length"
+_JSON = {"Content-Type": "application/json"}
 _CONNECTIONS = 16
 _CONNECT_SECONDS = 10
 
@@ -58,16 +59,16 @@ class HttpClient(Client):
         return self._probe(f"{model_path(model, version)}/ready", unknown_is_false=True)
 
     def signature(self, model: str, version: str = "") -> Signature:
-        with self._reading():
+        with self.reading():
             return signature_from(self.get_json(model_path(model, version)))
 
     def config(self, model: str, version: str = "") -> Config:
-        with self._reading():
+        with self.reading():
             fields = self.get_json(f"{model_path(model, version)}/config")
             return json_format.ParseDict(fields, schema.ModelConfig(), ignore_unknown_fields=True)
 
     def index(self) -> list[IndexRow]:
-        with self._reading():
+        with self.reading():
             return index_from(self.request("POST", "/v2/repository/index").json())
 
     def load(self, model: str, timeout: float, config: Config | None = None) -> None:
@@ -85,7 +86,7 @@ class HttpClient(Client):
         response = self.request(
             "POST", f"{model_path(model, version)}/infer", *encode_request(inputs, parameters)
         )
-        with self._reading():
+        with self.reading():
             length = int(response.headers[JSON_LENGTH]) if JSON_LENGTH in response.headers else None
             result = http.InferenceServerClient.parse_response_body(response.data, header_length=length)
             reply = result.get_response()
@@ -101,7 +102,7 @@ class HttpClient(Client):
         """The generate route carries flat lists, so the outputs come back without their shapes."""
         body = {name: _json_values(array) for name, array in inputs.items()} | dict(parameters)
         types = {tensor.name: tensor.dtype for tensor in self.signature(model, version).outputs}
-        with self._reading():
+        with self.reading():
             return [
                 Reply(
                     event.get("model_version", ""),
@@ -111,14 +112,17 @@ class HttpClient(Client):
             ]
 
     def get_json(self, path: str) -> Any:
-        with self._reading():
+        with self.reading():
             return self.request("GET", path).json()
+
+    def post_json(self, path: str, body: Mapping[str, Any]) -> Any:
+        with self.reading():
+            return self.request("POST", path, json.dumps(body).encode(), _JSON).json()
 
     def events(self, path: str, body: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
         """Server-sent events, each as it arrives."""
-        headers = {"Content-Type": "application/json"}
-        response = self.request("POST", path, json.dumps(body).encode(), headers, stream=True)
-        with self._sending(), self._reading():
+        response = self.request("POST", path, json.dumps(body).encode(), _JSON, stream=True)
+        with self._sending(), self.reading():
             for line in response:
                 if line.startswith(b"data:") and (data := line[5:].strip()) != b"[DONE]":
                     if "error" in (event := json.loads(data)):
@@ -177,7 +181,7 @@ class HttpClient(Client):
             raise self._broken(error) from None
 
     @contextmanager
-    def _reading(self) -> Iterator[None]:
+    def reading(self, whose: str = "Triton's") -> Iterator[None]:
         try:
             yield
         except (
@@ -188,7 +192,7 @@ class HttpClient(Client):
             json_format.ParseError,
             http.InferenceServerException,
         ):
-            raise self.failure("proxy", "the server's reply is not in Triton's format") from None
+            raise self.failure("proxy", f"the server's reply is not in {whose} format") from None
 
     def _broken(self, error: exceptions.HTTPError) -> EndpointError:
         cause = next((one for one in (*error.args, error.__cause__) if isinstance(one, OSError)), error)
@@ -251,8 +255,12 @@ def _is_html(response: urllib3.BaseHTTPResponse) -> bool:
 def _message(response: urllib3.BaseHTTPResponse) -> str:
     text = response.data[:4000].decode(errors="replace")
     try:
-        return str(json.loads(response.data)["error"])
-    except (ValueError, KeyError, TypeError):
+        reply = json.loads(response.data)
+        error = reply.get("error") or {
+            "message": reply["message"]
+        }  # OpenAI servers nest it, or leave it bare
+        return str(error["message"] if isinstance(error, dict) else error)
+    except (ValueError, KeyError, TypeError, AttributeError):
         title = re.search(r"<title>(.*?)</title>", text, flags=re.IGNORECASE | re.DOTALL)
         return html.unescape(title[1] if title else re.sub(r"<[^>]*>", " ", text)).strip()[:200]
 

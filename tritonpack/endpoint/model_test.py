@@ -2,14 +2,16 @@
 
 import statistics
 import time
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 
 from tritonpack.endpoint.client import Client, Reply
 from tritonpack.endpoint.expectation import Expectation
 from tritonpack.endpoint.failures import EndpointError
+from tritonpack.endpoint.generation import PROMPT, TritonText, generates_text, is_pipeline_step
 from tritonpack.endpoint.readiness import failure_reasons, served_mark
 from tritonpack.endpoint.requests import guessed_inputs, known_cases, send_all
+from tritonpack.endpoint.text_test import TOKENS, check_generation
 from tritonpack.model import dtypes
 from tritonpack.model.answers import Case
 from tritonpack.model.arrays import Arrays
@@ -26,6 +28,8 @@ class ModelTest:
         self._client, self._expected = client, expectation
         self._name, self._version = expectation.name, expectation.version
         self._accepted: Arrays = {}
+        self._request: Callable[[], object] | None = lambda: self._send([self._accepted])
+        """Repeats a request that the model has answered."""
 
     @cached_property
     def _signature(self) -> Signature:
@@ -69,6 +73,11 @@ class ModelTest:
 
     def inference(self) -> str:
         cases = known_cases(self._expected, self._signature, self._config)
+        if not cases and generates_text(self._signature):
+            return self._generate()
+        if not cases and is_pipeline_step(self._signature):
+            self._request = None
+            return "left to its ensemble, of which it is a step"
         replies = self._send([case.inputs for case in cases]) if cases else self._send_a_guess()
         self._accepted = cases[0].inputs if cases else self._accepted
         for reply in replies:
@@ -84,15 +93,15 @@ class ModelTest:
         )
 
     def latency(self, limit_ms: float) -> str:
-        times = []
-        for _ in range(_TIMED_REQUESTS):
-            started = time.perf_counter()
-            self._send([self._accepted])
-            times.append(1000 * (time.perf_counter() - started))
-        seen = f"{statistics.median(times):.1f} ms, the median of {len(times)} requests"
-        if statistics.median(times) > limit_ms:
-            raise self._client.failure("too slow", f"{seen}; the limit is {limit_ms:g} ms")
-        return seen
+        if not self._request:
+            return "left to its ensemble"
+        return check_latency(self._client, self._request, limit_ms)
+
+    def _generate(self) -> str:
+        decoupled = self._config.model_transaction_policy.decoupled
+        model = TritonText(self._client, self._name, self._version, self._signature, decoupled)
+        self._request = partial(model.generate, PROMPT, TOKENS)
+        return check_generation(model)
 
     def _serving(self) -> str:
         try:
@@ -143,6 +152,18 @@ class ModelTest:
         return (
             f"reference answers match ({len(answered)} sent), largest error {total.largest_error:.2g}{note}"
         )
+
+
+def check_latency(client: Client, request: Callable[[], object], limit_ms: float) -> str:
+    times = []
+    for _ in range(_TIMED_REQUESTS):
+        started = time.perf_counter()
+        request()
+        times.append(1000 * (time.perf_counter() - started))
+    seen = f"{statistics.median(times):.1f} ms, the median of {len(times)} requests"
+    if statistics.median(times) > limit_ms:
+        raise client.failure("too slow", f"{seen}; the limit is {limit_ms:g} ms")
+    return seen
 
 
 def _differences(served: Signature, wanted: Signature) -> Iterator[str]:

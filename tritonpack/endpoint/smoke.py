@@ -11,9 +11,12 @@ from pydantic import computed_field
 from tritonpack.endpoint.client import Client
 from tritonpack.endpoint.expectation import Expectation
 from tritonpack.endpoint.failures import EndpointError, Kind
-from tritonpack.endpoint.model_test import ModelTest
+from tritonpack.endpoint.generation import PROMPT, OpenAiText, openai_models
+from tritonpack.endpoint.http_client import HttpClient
+from tritonpack.endpoint.model_test import ModelTest, check_latency
 from tritonpack.endpoint.readiness import failure_reasons, keep_trying
-from tritonpack.errors import TritonpackError
+from tritonpack.endpoint.text_test import TOKENS, check_chat, check_generation
+from tritonpack.errors import TritonpackError, suggest
 from tritonpack.records import Record
 
 _MODELS_AT_ONCE = 8
@@ -60,8 +63,13 @@ class SmokeTest:
         return SmokeReport(checks=tuple(check for client in clients for check in self._test_server(client)))
 
     def _test_server(self, client: Client) -> Iterator[Check]:
-        yield (live := self._check(client, "", "live", partial(_require_live, client)))
+        listed: list[str] = []
+        yield (live := self._check(client, "", "live", partial(self._require_live, client, listed)))
         if live.failure:
+            return
+        if listed and isinstance(client, HttpClient):
+            for name in [one.name for one in self.expectations] or listed:
+                yield from self._test_openai_model(OpenAiText(client, name), listed)
             return
         if self.server_must_be_ready:
             yield self._check(client, "", "ready", partial(require_ready, client))
@@ -74,6 +82,19 @@ class SmokeTest:
                 yield from checks
         finally:
             pool.shutdown(wait=False, cancel_futures=True)
+
+    def _require_live(self, client: Client, listed: list[str]) -> str:
+        """Adds the models of an OpenAI server to `listed`. Such a server cannot show that it serves a release."""
+        try:
+            if client.is_live():
+                return ""
+        except EndpointError as error:
+            needs_triton = any(one.versions or one.samples for one in self.expectations)
+            if error.kind != "404" or needs_triton or not (names := openai_models(client)):
+                raise
+            listed += names
+            return "an OpenAI-compatible server"
+        raise client.failure("not ready", "the server says that it is not live")
 
     def _discover(self, client: Client, found: list[Expectation]) -> str:
         rows = [row for row in client.index() if row.failed or row.state in ("READY", "LOADING")]
@@ -91,9 +112,23 @@ class SmokeTest:
         }
         if self.max_latency_ms:
             steps["latency"] = partial(test.latency, self.max_latency_ms)
+        return self._until_failure(client, expectation.name, steps)
+
+    def _test_openai_model(self, model: OpenAiText, listed: list[str]) -> list[Check]:
+        steps: dict[str, Callable[[], str]] = {
+            "ready": partial(_require_listed, model, listed),
+            "inference": partial(check_generation, model),
+            "chat": partial(check_chat, model),
+        }
+        if self.max_latency_ms:
+            request = partial(model.generate, PROMPT, TOKENS)
+            steps["latency"] = partial(check_latency, model.client, request, self.max_latency_ms)
+        return self._until_failure(model.client, model.model, steps)
+
+    def _until_failure(self, client: Client, model: str, steps: dict[str, Callable[[], str]]) -> list[Check]:
         checks = []
         for name, step in steps.items():
-            checks.append(self._check(client, expectation.name, name, step))
+            checks.append(self._check(client, model, name, step))
             if checks[-1].failure:
                 break
         return checks
@@ -113,9 +148,10 @@ class SmokeTest:
         return Check.model_validate({**subject, "name": name, "seconds": seconds, **outcome})
 
 
-def _require_live(client: Client) -> str:
-    if not client.is_live():
-        raise client.failure("not ready", "the server says that it is not live")
+def _require_listed(model: OpenAiText, listed: list[str]) -> str:
+    if model.model not in listed:
+        fix = model.client.connection.redact(suggest(model.model, listed))
+        raise model.client.failure("no model", "the server does not list this model", fix=fix)
     return ""
 
 

@@ -1,24 +1,33 @@
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from tritonpack.engine.child import describe_plan
 from tritonpack.engine.facts import EngineFacts
 from tritonpack.engine.plan_file import read_plan_header
-from tritonpack.errors import TritonpackError
+from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.files import digest_file
+from tritonpack.model.language_model import LLM_CONFIG, LanguageModel, Limits, read_language_model
+from tritonpack.model.llm_fit import Footprint, estimate_footprint, parse_gpu_memory
 from tritonpack.model.signature import Signature
 from tritonpack.progress import Progress, silent
 from tritonpack.records import Record
 from tritonpack.repository.config import CONFIG
 from tritonpack.repository.layout import ModelFolder, model_folders
+from tritonpack.repository.llm.layouts import WeightsElsewhereError, read_served
 from tritonpack.repository.manifest import MANIFEST, Manifest
 from tritonpack.repository.served import served_signature
 from tritonpack.workflows.build import sources
+from tritonpack.workflows.build.llm_sources import LlmSource
+
+_Sizing = Callable[[LanguageModel, Limits], Footprint]
 
 
 class Description(Record):
     name: str
-    kind: Literal["onnx", "plan", "model folder"]
+    kind: Literal["onnx", "plan", "model folder", "language model", "engine"]
     signature: Signature | None = None
     """Of a model folder, as its clients see it."""
     batches: bool | None = None
@@ -29,15 +38,33 @@ class Description(Record):
     plans: dict[str, EngineFacts] = {}
     provenance: dict[str, str] = {}
     manifest: Manifest | None = None
+    llm: Footprint | None = None
 
 
 class Inspection(Record):
     models: tuple[Description, ...]
 
 
-def inspect(path: str | Path, *, progress: Progress = silent) -> Inspection:
-    """Describe an ONNX file, a plan, a model folder or a repository. An ONNX file is run, to prove batching."""
-    local = sources.fetch(str(path), progress)
+def inspect(
+    path: str | Path,
+    *,
+    gpu_memory: int | str | None = None,
+    max_seq_len: int | None = None,
+    progress: Progress = silent,
+) -> Inspection:
+    """Describe an ONNX file, a plan, a language model, a model folder or a repository.
+
+    An ONNX file is run, to prove batching. `gpu_memory` and `max_seq_len` ask how a language model would fit.
+    """
+    if max_seq_len is not None and max_seq_len < 1:
+        raise UsageError(f"a sequence cannot have {max_seq_len} tokens", fix="give 1 or more")
+    sizing = partial(_footprint, gpu_memory=parse_gpu_memory(gpu_memory), length=max_seq_len)
+    on_hub = sources.HUB_MODEL.fullmatch(str(path))
+    local = LlmSource.open(str(path)).folder if on_hub else sources.fetch(str(path), progress)
+    local = local.parent if local.name == LLM_CONFIG else local
+    if (local / LLM_CONFIG).is_file() and not (local / CONFIG).is_file():
+        name = on_hub["repo"] if on_hub else local.resolve().name
+        return Inspection(models=(_language_model(name, local, sizing),))
     if local.is_file():
         return Inspection(
             models=(_plan(local) if read_plan_header(local).builder else _onnx(str(path), local, progress),)
@@ -48,7 +75,25 @@ def inspect(path: str | Path, *, progress: Progress = silent) -> Inspection:
         raise TritonpackError(
             "there is no model in this folder", where=local, fix="name a model or a repository"
         )
-    return Inspection(models=tuple(map(_folder, folders)))
+    return Inspection(models=tuple(_folder(folder, sizing) for folder in folders))
+
+
+def _footprint(model: LanguageModel, limits: Limits, gpu_memory: int | None, length: int | None) -> Footprint:
+    """With another length, as if it were built again for that length."""
+    if length and length != limits.max_seq_len:
+        limits = limits.model_copy(update={"max_seq_len": length, "max_num_tokens": length})
+    return estimate_footprint(model, limits, gpu_memory)
+
+
+def _language_model(name: str, folder: Path, sizing: _Sizing) -> Description:
+    model = read_language_model(folder)
+    return Description(
+        name=name,
+        kind="engine" if model.engine else "language model",
+        batching="in flight",
+        provenance={"built by": f"TensorRT-LLM {model.engine.version}"} if model.engine else {},
+        llm=sizing(model, model.limits()),
+    )
 
 
 def _onnx(location: str, path: Path, progress: Progress) -> Description:
@@ -105,7 +150,7 @@ def _plan(path: Path) -> Description:
     return Description(name=path.stem, kind="plan", batching=batching, provenance=provenance)
 
 
-def _folder(model: ModelFolder) -> Description:
+def _folder(model: ModelFolder, sizing: _Sizing) -> Description:
     config, versions = model.config, model.served_versions
     manifest = model.manifest(versions[-1]) if versions else None
     signature = served_signature(config) if config.input or config.output else None
@@ -114,6 +159,9 @@ def _folder(model: ModelFolder) -> Description:
     if steps := config.ensemble_scheduling.step:
         provenance["steps"] = ", ".join(step.model_name for step in steps)
     facts = {"batches": config.max_batch_size > 0, "max_batch_size": config.max_batch_size}
+    with suppress(WeightsElsewhereError):
+        if served := read_served(model, versions[-1]) if versions else None:
+            facts["llm"] = sizing(*served)
     return described.model_copy(update={**facts, "versions": tuple(versions), "provenance": provenance})
 
 

@@ -1,18 +1,20 @@
 """Check a repository, or one model folder."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from os.path import abspath, normpath
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError
+from tritonpack.repository.check.gpu_memory import check_fit
 from tritonpack.repository.check.members import check_ensembles, member_names
 from tritonpack.repository.check.one_model import check_model
 from tritonpack.repository.check.report import Finding, Report
 from tritonpack.repository.check.subject import Mode, Subject, as_text
 from tritonpack.repository.check.wiring import steps
 from tritonpack.repository.config import CONFIG, Config
-from tritonpack.repository.layout import VERSION_NAME, is_private
+from tritonpack.repository.layout import VERSION_NAME, ModelFolder, is_private, model_folders
 
 
 def check_repository(
@@ -22,14 +24,16 @@ def check_repository(
     strict: bool = False,
     known_models: Mapping[str, Config] = {},
     skip_private: bool = False,
+    gpu_memory: int | None = None,
 ) -> Report:
     """Find every fault in a repository, a model folder or a `.pbtxt` file in one.
 
     `config_only` judges the text alone. `strict` stands for a server with auto-completion off.
     Ensembles may name `known_models`, which are served from elsewhere and are not checked themselves.
     `skip_private` judges the repository as it will be without its dot-files, dot-folders and `__pycache__`.
+    `gpu_memory`, in bytes, is what each language model must fit.
     """
-    mode = Mode(config_only, strict, skip_private)
+    mode = Mode(config_only, strict, skip_private, gpu_memory)
     if path.is_file() and path.suffix.lower() == ".pbtxt":
         return _check_one(path.parent, mode, known_models, path)
     if not path.is_dir():
@@ -38,10 +42,23 @@ def check_repository(
     return (_check_one if _is_model_folder(path) else _check_all)(path, mode, known_models)
 
 
+def check_fit_alone(path: Path, gpu_memory: int) -> Report:
+    """Of a repository or one model folder. Any other fault, a broken config included, is left unsaid."""
+    mode = Mode(config_only=False, strict=False, skip_private=True, gpu_memory=gpu_memory)
+    folders = [ModelFolder(path)] if path.is_dir() and _is_model_folder(path) else model_folders(path)
+    models = [Subject(one.name, one.path / CONFIG, one.path, mode) for one in folders]
+    for model in models:
+        with suppress(TritonpackError):
+            model.config, model.readable = ModelFolder(model.folder).config, True
+    check_fit(models)
+    return _report(models)
+
+
 def _check_all(repository: Path, mode: Mode, known_models: Mapping[str, Config]) -> Report:
     folders = _subfolders(repository)
     models = {one.name: check_model(one.name, one, mode) for one in folders if not is_private(one.name)}
     check_ensembles(_published(known_models, mode) | models, [])
+    check_fit(list(models.values()))
     whole = Subject("", repository, repository, mode)
     if not models:
         fix = "a repository holds a folder for each model, with config.pbtxt and a version folder such as 1/"
@@ -71,6 +88,7 @@ def _check_one(
         if step.model_name != name and step.model_name in models and models[step.model_name].failed:
             fix = f"run  tritonpack check {siblings[step.model_name]}"
             model.error((*place, "model_name"), f'"{step.model_name}" has faults, and will not load', fix)
+    check_fit([model])
     return _report([model])
 
 

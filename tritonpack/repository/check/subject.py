@@ -25,6 +25,7 @@ class Mode:
     config_only: bool
     strict: bool
     skip_private: bool
+    gpu_memory: int | None = None
 
 
 @dataclass

@@ -5,9 +5,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from tritonpack.engine.plan_file import read_plan_header
 from tritonpack.errors import TritonpackError, UsageError, collecting, raise_all, suggest
+from tritonpack.model.language_model import LLM_CONFIG
 from tritonpack.progress import Progress
 from tritonpack.project.file import Project
 from tritonpack.project.models import Step
+from tritonpack.repository.layout import ModelFolder
 from tritonpack.workflows.build import sources
 from tritonpack.workflows.build.recipe import Recipe
 
@@ -37,7 +39,12 @@ def _choose(name: str, project: Project, recipes: dict[str, Recipe], progress: P
     settings = project.models[name]
     if not settings.source:
         return _choose_ensemble(name, project, recipes, progress)
+    if settings.backend == "tensorrt-llm":
+        return _choose_language_model(name, project, recipes)
     path = sources.fetch(settings.source, progress, expected_sha256=settings.sha256)
+    if (path / LLM_CONFIG).is_file() and not ModelFolder(path).versions:
+        fix = 'for a language model, set  backend = "tensorrt-llm"; otherwise name its ONNX file'
+        raise UsageError(f"models.{name}: this is not a Triton model folder", where=path, fix=fix)
     if path.is_dir():
         from tritonpack.workflows.build.folder_recipe import FolderRecipe
 
@@ -51,6 +58,27 @@ def _choose(name: str, project: Project, recipes: dict[str, Recipe], progress: P
     return OnnxRecipe(name, settings, project.project, path, progress)
 
 
+def _choose_language_model(name: str, project: Project, recipes: dict[str, Recipe]) -> Recipe:
+    from tritonpack.workflows.build.llm_engine_recipe import engine_recipes
+    from tritonpack.workflows.build.llm_job import LlmJob
+    from tritonpack.workflows.build.llm_recipe import LlmApiRecipe
+
+    settings = project.models[name]
+    job = LlmJob(name, settings)
+    if not job.has_engine:
+        return LlmApiRecipe(name, settings, project.project, job)
+    parts = engine_recipes(name, settings, project.project, job)
+    for step in parts[name].needs:
+        _require_free(step, name, project)
+    recipes |= parts
+    return parts[name]
+
+
+def _require_free(step: str, owner: str, project: Project) -> None:
+    if step in project.models:
+        raise UsageError(f'models.{owner}: one of its steps needs the name "{step}"', fix="rename that model")
+
+
 def _choose_ensemble(name: str, project: Project, recipes: dict[str, Recipe], progress: Progress) -> Recipe:
     from tritonpack.workflows.build.ensemble_recipe import EnsembleRecipe
     from tritonpack.workflows.build.tokenizer_recipe import TokenizerRecipe
@@ -59,10 +87,7 @@ def _choose_ensemble(name: str, project: Project, recipes: dict[str, Recipe], pr
     steps = list(settings.steps)
     if settings.tokenizer:
         step = f"{name}_tokenizer"
-        if step in project.models:
-            raise UsageError(
-                f'models.{name}: its tokenizer step needs the name "{step}"', fix="rename that model"
-            )
+        _require_free(step, name, project)
         recipes[step] = TokenizerRecipe(step, settings, project.project, progress)
         steps.insert(0, Step(model=step))
     return EnsembleRecipe(name, settings, project.project, steps, recipes)

@@ -3,9 +3,10 @@
 import hashlib
 import posixpath
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, unquote, urlsplit, urlunsplit
 
 from tritonpack.errors import TritonpackError, UsageError
@@ -16,7 +17,9 @@ if TYPE_CHECKING:
     from tritonpack.model.onnx_file import OnnxFile
 
 _FORMS = "give a path, or an address that starts with s3://, https:// or hf://owner/name/"
-_HUB_ADDRESS = re.compile(r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?/(?P<file>.+)")
+_HUB_PREFIX = r"hf://(?P<repo>[^/@]+/[^/@]+)(@(?P<revision>[^/]+))?"
+_HUB_ADDRESS = re.compile(_HUB_PREFIX + "/(?P<file>.+)")
+HUB_MODEL = re.compile(_HUB_PREFIX + "/?")
 
 
 def public_address(location: str) -> str:
@@ -83,18 +86,46 @@ def fetch_onnx(location: str, path: Path, progress: Progress) -> "OnnxFile":
     return model
 
 
+def hub_snapshot(repo: str, revision: str | None, wanted: Sequence[str], left_out: Sequence[str]) -> Path:
+    """The hub's own folder for this commit, with at least the files that match `wanted`."""
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    class Quiet(tqdm):
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            super().__init__(*arguments, **options | {"disable": True})  # type: ignore[no-untyped-call]
+
+    with _using_hub(f"hf://{repo}", "model"):
+        return Path(
+            snapshot_download(
+                repo,
+                revision=revision,
+                allow_patterns=list(wanted),
+                ignore_patterns=list(left_out),
+                tqdm_class=Quiet,
+            )
+        )
+
+
 def _from_hub(location: str) -> Path:
     from huggingface_hub import hf_hub_download
 
     if not (address := _HUB_ADDRESS.fullmatch(location)):
         fix = "write hf://owner/name/path/to/file, or hf://owner/name@revision/path/to/file"
+        fix += '; a whole language model needs  backend = "tensorrt-llm"'
         raise UsageError("this address names no file", where=location, fix=fix)
-    try:
+    with _using_hub(location, "file"):
         return Path(hf_hub_download(address["repo"], address["file"], revision=address["revision"]))
+
+
+@contextmanager
+def _using_hub(location: str, what: str) -> Iterator[None]:
+    try:
+        yield
     except Exception as error:  # the hub's errors come from several libraries
         reason = next((line for line in str(error).splitlines() if line), type(error).__name__)
         fix = "check the name and the path; a private model needs HF_TOKEN"
-        raise TritonpackError(f"cannot download this file: {reason}", where=location, fix=fix) from error
+        raise TritonpackError(f"cannot download this {what}: {reason}", where=location, fix=fix) from error
 
 
 def _download(location: str, path: Path, progress: Progress) -> None:

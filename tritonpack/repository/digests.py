@@ -1,0 +1,24 @@
+"""Digests of large files, remembered for as long as the file is untouched."""
+
+from pathlib import Path
+
+from tritonpack.files import cache_dir, digest_bytes, digest_file
+
+_WORTH_REMEMBERING = 2**24
+
+
+def remembered_digest(path: Path) -> str:
+    """As `digest_file`. Any write moves a file's change time, which no program can set back."""
+    if path.stat().st_size < _WORTH_REMEMBERING:
+        return digest_file(path)
+    note, state = cache_dir("digests") / digest_bytes(bytes(path.resolve()))[:32], _state(path)
+    noted_state, _, digest = (note.read_text() if note.is_file() else "").partition("=")
+    if noted_state != state or len(digest) != 64:
+        digest = digest_file(path)
+        note.write_text(f"{state}={digest}")
+    return digest
+
+
+def _state(path: Path) -> str:
+    status = path.stat()
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
