@@ -1,0 +1,149 @@
+"""A built and tuned repository beside the common recipe, for ResNet-50 and BERT-base, as perf_analyzer sees them.
+
+The recipe is a plain FP16 engine with preferred batch sizes of 16, 32 and 64, a 5 ms queue delay and two
+instances. Each side gets the same search for the concurrency with the most throughput within the p95 budget.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import judge
+import tomlkit
+
+import tritonpack
+from tritonpack.cli.output import print_table
+from tritonpack.endpoint.load.capacity import find_capacity
+from tritonpack.endpoint.load.results import Point
+from tritonpack.progress import Event
+from tritonpack.server.triton import LocalTriton
+from tritonpack.workflows.bench.report import summary
+
+SEQUENCE = 128
+SHAPES = {"resnet": {}, "bert": {"input_ids": [SEQUENCE], "attention_mask": [SEQUENCE]}}
+DIMS = {"resnet": {}, "bert": {"sequence": {"min": 1, "opt": SEQUENCE, "max": SEQUENCE}}}
+MAX_BATCH_SIZE = 64
+RECIPE = {
+    "dynamic_batching": {"preferred_batch_size": [16, 32, 64], "max_queue_delay_microseconds": 5000},
+    "instance_group": [{"count": 2}],
+}
+PLAIN_ENGINE = {"precision": "fp16", "cuda_graphs": False, "split_profiles": False}
+GOAL_THROUGHPUT, GOAL_LATENCY = 2, 0.5
+STARTED = time.monotonic()
+
+
+def log(event: Event) -> None:
+    if event.total is None:
+        print(f"{time.monotonic() - STARTED:5.0f} s  {event.message}", file=sys.stderr, flush=True)
+
+
+def write_project(folder: Path, name: str, arguments: argparse.Namespace, engine: dict, **more: dict) -> Path:
+    source = str(getattr(arguments, name).resolve())
+    model = {
+        "source": source,
+        "backend": arguments.backend,
+        "max_batch_size": MAX_BATCH_SIZE,
+        "dims": DIMS[name],
+    }
+    model |= {} if arguments.backend == "onnxruntime" else engine
+    folder.mkdir()
+    (folder / "tritonpack.toml").write_text(tomlkit.dumps({"models": {name: model | more}}))
+    return folder
+
+
+def input_flags(name: str, folder: Path) -> list[str]:
+    """perf_analyzer's random integers would be far outside a vocabulary."""
+    if name != "bert":
+        return []
+    values = {"input_ids": list(range(SEQUENCE)), "attention_mask": [1] * SEQUENCE}
+    request = {key: {"content": content, "shape": [SEQUENCE]} for key, content in values.items()}
+    (folder / "inputs.json").write_text(json.dumps({"data": [request]}))
+    return ["--input-data", str(folder / "inputs.json"), *(f"--shape={key}:{SEQUENCE}" for key in values)]
+
+
+def measure_project(
+    project: Path, name: str, start: int, arguments: argparse.Namespace
+) -> tuple[Point, Point]:
+    """With one client, and at the best concurrency."""
+    flags = ["--measurement-interval", str(arguments.window), "--stability-percentage", "999"]
+    flags += input_flags(name, project)
+    with LocalTriton(tritonpack.build(project_dir=project, progress=log).repository) as server:
+        address = server.http_url if arguments.protocol == "http" else server.grpc_address
+
+        def measure(concurrency: int) -> Point:
+            point = judge.measure(arguments.perf_analyzer, address, name, concurrency, *flags)
+            log(Event(f"{name}, {project.name}: {summary(point)}"))
+            return point
+
+        return measure(1), find_capacity(measure, arguments.latency_budget, start)
+
+
+def compare(name: str, folder: Path, arguments: argparse.Namespace) -> bool:
+    budget = arguments.latency_budget
+    ours = write_project(folder / "tuned", name, arguments, {"precision": arguments.precision})
+    (tuned,) = tritonpack.tune(
+        latency_budget_ms=budget,
+        shapes=SHAPES[name],
+        protocol=arguments.protocol,
+        time_limit=arguments.tune_seconds,
+        max_instances=arguments.max_instances,
+        write=True,
+        project_dir=ours,
+        progress=log,
+    ).models
+    recipe = write_project(folder / "recipe", name, arguments, PLAIN_ENGINE, triton=RECIPE)
+    start = tuned.chosen.point.concurrency
+    sides = {project.name: measure_project(project, name, start, arguments) for project in (recipe, ours)}
+
+    print(f"\n{name} over {arguments.protocol}, p95 within {budget:g} ms; tuned to {tuned.chosen.setting}")
+    print_table(
+        ["repository", "one client p50 ms", "one client p95 ms", "best"],
+        (
+            [
+                side,
+                lone.p50_ms,
+                lone.p95_ms,
+                summary(best) + ("" if best.meets(budget) else ", over the budget"),
+            ]
+            for side, (lone, best) in sides.items()
+        ),
+    )
+    (their_lone, their_best), (our_lone, our_best) = sides.values()
+    gain, latency = our_best.throughput / their_best.throughput, our_lone.p95_ms / their_lone.p95_ms
+    print(f"Throughput: {gain:.2f} times the recipe's (goal: {GOAL_THROUGHPUT} or more).")
+    print(f"One client's p95: {latency:.2f} of the recipe's (goal: {GOAL_LATENCY} or less).", flush=True)
+    return our_best.meets(budget) and gain >= GOAL_THROUGHPUT and latency <= GOAL_LATENCY
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("resnet", type=Path, metavar="RESNET.onnx")
+    parser.add_argument("bert", type=Path, metavar="BERT.onnx")
+    parser.add_argument("--models", nargs="+", choices=list(SHAPES), default=list(SHAPES))
+    parser.add_argument(
+        "--backend", choices=["tensorrt", "tensorrt-rtx", "onnxruntime"], default="tensorrt-rtx"
+    )
+    parser.add_argument("--precision", default="auto", help="of the tuned side")
+    parser.add_argument("--latency-budget", type=float, default=10, metavar="MS")
+    parser.add_argument("--protocol", choices=["http", "grpc"], default="http")
+    parser.add_argument("--tune-seconds", type=float, default=40, help="for each model")
+    parser.add_argument("--max-instances", type=int, default=4)
+    parser.add_argument(
+        "--window", type=int, default=400, metavar="MS", help="perf_analyzer takes three a point"
+    )
+    judge.add_flag(parser)
+    arguments = parser.parse_args()
+    arguments.perf_analyzer = judge.find(arguments.perf_analyzer)
+    met = []
+    for name in arguments.models:
+        with tempfile.TemporaryDirectory() as folder:
+            met.append(compare(name, Path(folder), arguments))
+    log(Event("done"))
+    return int(not all(met))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,120 @@
+"""The search, on simulated servers whose best setting is known."""
+
+import itertools
+
+import pytest
+
+from tritonpack.endpoint.load.capacity import find_capacity
+from tritonpack.endpoint.load.results import Point
+from tritonpack.repository.config import parse_config
+from tritonpack.workflows.tune.search import Search, Trial
+from tritonpack.workflows.tune.setting import Limits, Setting, search_space
+
+BUDGET = 20
+CONFIG = parse_config(b"max_batch_size: 32 dynamic_batching {}", "")
+DEFAULT, SPACE = Setting.of(CONFIG), search_space(CONFIG, Limits(4, 1, 32), BUDGET)
+
+
+def simulated(fixed_ms, item_ms, parallel, spill_above=32):
+    def measure(setting, clients):
+        gathers = setting.queue_delay_us >= 1000
+        batch = max(1, min(setting.max_batch_size, clients / (setting.instances + (not gathers))))
+        run = (fixed_ms + item_ms * batch * (1 + (batch > spill_above))) * max(
+            1, setting.instances / parallel
+        )
+        wait = setting.queue_delay_us / 1000 if batch < setting.max_batch_size else 0
+        rate = min(clients, setting.instances * batch) / (run + wait)
+        return Point(
+            concurrency=clients, throughput=1000 * rate, p95_ms=clients / rate, mean_batch_size=batch
+        )
+
+    def attempt(setting, clients, to_beat, careful):
+        return Trial(
+            setting=setting,
+            point=find_capacity(
+                lambda n: measure(setting, n), BUDGET, clients, to_beat, setting.items_that_fill
+            ),
+        )
+
+    return measure, attempt
+
+
+def run(attempt, default=DEFAULT, space=SPACE, seconds=600):
+    search = Search(attempt, default, space, BUDGET, seconds)
+    search.explore()
+    return search, search.confirm()[1]
+
+
+def fixed(throughput):
+    return lambda setting, clients, to_beat, careful: Trial(
+        setting=setting, point=Point(concurrency=4, p95_ms=1, throughput=throughput(setting, careful))
+    )
+
+
+@pytest.mark.parametrize("server", [(1, 0.1, 1), (1, 0.1, 3), (8, 0.3, 1), (6, 0.5, 2), (0.5, 0.3, 2, 8)])
+def test_it_comes_close_to_an_exhaustive_sweep_with_a_fraction_of_the_settings(server):
+    measure, attempt = simulated(*server)
+    settings = [Setting(**dict(zip(SPACE, one, strict=True))) for one in itertools.product(*SPACE.values())]
+    points = (measure(setting, clients) for setting in settings for clients in range(1, 200))
+    search, chosen = run(attempt)
+    assert chosen.point.throughput >= 0.95 * max(one.throughput for one in points if one.meets(BUDGET))
+    assert len(search.trials) <= len(settings) / 4
+
+
+def test_a_gain_that_does_not_repeat_keeps_the_default():
+    search, chosen = run(
+        fixed(lambda setting, careful: 101 if careful else 100 + 20 * (setting.instances == 2))
+    )
+    assert search.leader.setting.instances == 2
+    assert chosen.setting == DEFAULT
+
+
+def test_a_default_that_misses_the_budget_is_walked_away_from():
+    default = DEFAULT.model_copy(update={"queue_delay_us": 50_000})
+    space = search_space(default.applied_to(CONFIG), Limits(4, 1, 32), BUDGET)
+    search, chosen = run(simulated(1, 0.1, 1)[1], default, space)
+    assert not search.default.point.meets(BUDGET)
+    assert chosen.point.meets(BUDGET)
+
+
+def test_a_setting_that_does_not_load_ends_its_axis():
+    works = fixed(lambda setting, _: 100 * setting.instances)
+
+    def attempt(setting, *rest):
+        return (
+            Trial(setting=setting, failure="out of memory")
+            if setting.instances > 2
+            else works(setting, *rest)
+        )
+
+    search, chosen = run(attempt)
+    assert chosen.setting.instances == 2
+    assert max(setting.instances for setting in search.trials) == 3
+
+
+def test_no_time_means_the_default():
+    search, chosen = run(fixed(lambda setting, _: 100 * setting.instances), seconds=0)
+    assert (search.ran_out_of_time, chosen.setting) == (True, DEFAULT)
+
+
+def test_a_lower_limit_reaches_every_field_that_names_a_batch():
+    config = parse_config(
+        b"""max_batch_size: 32 dynamic_batching { preferred_batch_size: [4, 16] }
+        model_warmup [{ batch_size: 32 }, { batch_size: 1 }]
+        optimization { cuda { graphs: true graph_spec [{ batch_size: 8 }, { batch_size: 32 }] } }""",
+        "",
+    )
+    lower = DEFAULT.model_copy(update={"max_batch_size": 8}).applied_to(config)
+    assert list(lower.dynamic_batching.preferred_batch_size) == [4]
+    assert [sample.batch_size for sample in lower.model_warmup] == [8, 1]
+    assert [graph.batch_size for graph in lower.optimization.cuda.graph_spec] == [8]
+
+
+def test_batching_is_never_turned_on():
+    config = parse_config(b"max_batch_size: 8", "")
+    assert search_space(config, Limits(2, 1, 8), BUDGET) == {
+        "instances": [1, 2],
+        "queue_delay_us": [0],
+        "max_batch_size": [8],
+    }
+    assert not Setting.of(config).applied_to(config).HasField("dynamic_batching")

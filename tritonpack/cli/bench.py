@@ -1,0 +1,174 @@
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Argument, Exit, Option
+
+import tritonpack
+from tritonpack.cli import options
+from tritonpack.cli.output import hint, print_error, print_json, print_table, say, showing_progress
+from tritonpack.errors import TritonpackError, UsageError
+
+if TYPE_CHECKING:
+    from tritonpack.workflows.bench.report import Benchmark
+
+Grpc = Annotated[str | None, Option(metavar="ADDRESS", help="Send the load to this gRPC address.")]
+Protocol = Annotated[
+    Literal["http", "grpc"] | None, Option(help="Default: http, or grpc if --grpc is given.")
+]
+Samples = Annotated[
+    Path | None,
+    Option(metavar="FILE", help="Send these inputs: .npz or KServe JSON. Default: the release's."),
+]
+Shapes = Annotated[
+    list[str] | None,
+    Option(
+        "--shape",
+        metavar="INPUT:3,224,224",
+        help="An input's shape, without the batch axis. May be repeated.",
+    ),
+]
+BatchSize = Annotated[
+    int, Option("-b", "--batch-size", min=1, max=2**16, metavar="N", help="Items in each request.")
+]
+Processes = Annotated[
+    int | None, Option(min=1, max=64, metavar="N", help="Sending processes. Default: one for three cores.")
+]
+Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The limit for each request.")]
+
+
+def bench(
+    url: Annotated[
+        str | None, Argument(metavar="URL", help="The server's HTTP address, or a target's name.")
+    ] = None,
+    model: Annotated[str | None, Option("-m", "--model", help="Needed if there are several.")] = None,
+    concurrency: Annotated[
+        str | None, Option(metavar="LEVELS", help="Clients at once: 1,4,16 or 1:16:2. Default: 1,4,16,64.")
+    ] = None,
+    rate: Annotated[str | None, Option(metavar="LEVELS", help="Sweep requests a second instead.")] = None,
+    latency_budget: Annotated[
+        float | None, Option(metavar="MS", help="Name the best point with a p95 within this.")
+    ] = None,
+    grpc: Grpc = None,
+    protocol: Protocol = None,
+    repo: Annotated[
+        str | None, Option("--repo", metavar="REPO|STORE", help="Send the samples that this holds.")
+    ] = None,
+    samples: Samples = None,
+    shapes: Shapes = None,
+    batch_size: BatchSize = 1,
+    max_seconds: Annotated[
+        float, Option(min=0.01, max=3600, metavar="SECONDS", help="End a point that has not settled by then.")
+    ] = 5,
+    processes: Processes = None,
+    baseline: Annotated[
+        Path | None, Option(metavar="FILE", help="Fail if worse than this earlier --json output.")
+    ] = None,
+    max_regression: Annotated[float, Option(metavar="PERCENT", help="How much worse is allowed.")] = 10,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the points as CSV.")] = None,
+    html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with the curves.")] = None,
+    token_file: options.TokenFile = None,
+    headers: options.Headers = None,
+    header_env: options.HeaderEnv = None,
+    ca_cert: options.ServerCa = None,
+    client_cert: options.ClientCert = None,
+    client_key: options.ClientKey = None,
+    timeout: Timeout = 60,
+    project_dir: options.ProjectDir = Path(),
+    as_json: options.AsJson = False,
+) -> None:
+    """Measure a served model's throughput and latency."""
+    for path in filter(None, (csv, html)):
+        _prepare(path)
+    with showing_progress() as progress:
+        result = tritonpack.bench(
+            url,
+            grpc=grpc,
+            protocol=protocol,
+            model=model,
+            concurrency=concurrency,
+            rate=rate,
+            latency_budget_ms=latency_budget,
+            repo=repo,
+            samples=samples,
+            shapes=parse_shapes(shapes),
+            batch_size=batch_size,
+            max_seconds=max_seconds,
+            processes=processes,
+            baseline=baseline,
+            max_regression=max_regression,
+            project_dir=project_dir,
+            progress=progress,
+            timeout=timeout,
+            **access(token_file, headers, header_env, ca_cert, client_cert, client_key),
+        )
+    print_json(result) if as_json else print_benchmark(result)
+    _export(result, csv, html)
+    _print_problems(result)
+    raise Exit(0 if result.ok else 1)
+
+
+def access(
+    token_file: Path | None,
+    headers: list[str] | None,
+    header_env: list[str] | None,
+    ca_cert: Path | None,
+    client_cert: Path | None,
+    client_key: Path | None,
+) -> dict[str, Any]:
+    """The flags for reaching a server, as the library's arguments."""
+    pairs = {"headers": options.parse_pairs(headers), "header_env": options.parse_pairs(header_env)}
+    return pairs | {
+        "token_file": token_file,
+        "ca_cert": ca_cert,
+        "client_cert": client_cert,
+        "client_key": client_key,
+    }
+
+
+def parse_shapes(texts: list[str] | None) -> dict[str, list[int]]:
+    shapes = {}
+    for text in texts or ():
+        if not (match := re.fullmatch(r"(.+)[:=]([0-9]{1,12}(?:[,x][0-9]{1,12})*)", text.strip())):
+            raise UsageError(f'--shape "{text}" is not a shape', fix="write it as  --shape pixels:3,224,224")
+        shapes[match[1]] = [int(size) for size in re.split("[,x]", match[2])]
+    return shapes
+
+
+def print_benchmark(result: "Benchmark") -> None:
+    say(f"{result.model} at {result.address} over {result.protocol}: {result.inputs}")
+    print_table(result.headers, result.rows)
+    say(result.verdict)
+
+
+def _prepare(path: Path) -> None:
+    """Before the sweep, so that a wrong path does not cost its time."""
+    if path.is_dir():
+        raise UsageError("this is a folder", where=path, fix="name a file")
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def _export(result: "Benchmark", csv: Path | None, html: Path | None) -> None:
+    from tritonpack.workflows.bench.export import to_csv, to_html
+
+    for path, render in ((csv, to_csv), (html, to_html)):
+        if path:
+            path.write_text(render(result), "utf-8", newline="")
+
+
+def _print_problems(result: "Benchmark") -> None:
+    for caution in result.cautions:
+        hint(f"warning: {caution}")
+    problems = {
+        f"at {point.label}, {point.errors:,} requests failed; the first: {point.first_error}": (
+            "lower the load, or correct what the server reports"
+        )
+        for point in result.points
+        if point.errors
+    }
+    if not (result.best or problems):
+        problems[result.verdict.lower()] = "try a lower load or a larger budget, or run  tritonpack tune"
+    for regression in result.regressions:
+        problems[f"regression {regression}"] = "find what changed; if it is intended, record a new baseline"
+    for problem, fix in problems.items():
+        print_error(TritonpackError(problem, where=result.address, fix=fix))

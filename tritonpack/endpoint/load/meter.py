@@ -1,0 +1,110 @@
+"""Measure one model at one level of load after another."""
+
+import time
+from collections.abc import Sequence
+from time import perf_counter
+from typing import Self
+
+import psutil
+
+from tritonpack.endpoint.grpc_client import GrpcClient
+from tritonpack.endpoint.http_client import HttpClient
+from tritonpack.endpoint.load.results import Load, Point
+from tritonpack.endpoint.load.routes import route_for
+from tritonpack.endpoint.load.senders import Senders, count_cores
+from tritonpack.endpoint.load.server_counts import means_between, read_counts
+from tritonpack.endpoint.load.window import Effort, Window
+from tritonpack.model.arrays import Arrays
+
+_LOOKS_PER_MINIMUM = 5
+_WARM_UP_ROUNDS = 2
+_BUSY_PROCESS, _BUSY_MACHINE, _LARGE_SHARE = 0.85, 90, 1 / 3
+
+
+class Meter:
+    """Close it, or use it in a `with` block."""
+
+    def __init__(
+        self,
+        client: HttpClient | GrpcClient,
+        model: str,
+        requests: Sequence[Arrays],
+        *,
+        batch_size: int = 1,
+        processes: int | None = None,
+    ) -> None:
+        self._client, self._model, self._batch_size = client, model, batch_size
+        self._senders = Senders(route_for(client, model, requests), processes)
+
+    def measure(self, load: Load, effort: Effort) -> Point:
+        self._senders.start(load)
+        warm_up = self._warm_up(load, effort)
+        counts = read_counts(self._client, self._model)
+        warm_up.add(self._senders.report(), perf_counter())
+
+        window = Window(warm_up.last_end)
+        psutil.cpu_percent()
+        cpu_seconds = self._fill(window, load, effort)
+        cpu_shares = [seconds / (window.now - warm_up.now) for seconds in cpu_seconds]
+        under_load = {
+            "throughput": round(window.requests_per_second() * self._batch_size, 2),
+            "seconds": round(window.seconds, 2),
+            "stable": window.is_stable(effort.precision),
+            "margin": round(window.throughput_margin(), 4),
+            "fell_behind": window.is_behind(load.rate),
+            "client_cpu": round(sum(cpu_shares), 3),
+            "client_limited": _is_client_limited(cpu_shares, psutil.cpu_percent()),
+            **means_between(counts, read_counts(self._client, self._model)),
+        }
+        # The slowest requests are those still in flight, so they count for latency and errors.
+        window.add(self._senders.report(stop=True), perf_counter())
+        return Point.model_validate(load.model_dump() | under_load | self._outcomes(warm_up, window))
+
+    def close(self) -> None:
+        self._senders.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _warm_up(self, load: Load, effort: Effort) -> Window:
+        """Until each client has had answers, so that connecting and a filling queue are left out."""
+        window, wanted = Window(perf_counter()), _WARM_UP_ROUNDS * (load.concurrency or 1)
+        while not self._is_over(window, load, effort, enough=window.ended >= wanted):
+            time.sleep(effort.min_seconds / _LOOKS_PER_MINIMUM)
+            window.add(self._senders.report(), perf_counter())
+        return window
+
+    def _fill(self, window: Window, load: Load, effort: Effort) -> list[float]:
+        """Returns the CPU seconds of each sending process."""
+        reports, settled = [], False
+        while not self._is_over(window, load, effort, enough=settled):
+            time.sleep(effort.min_seconds / _LOOKS_PER_MINIMUM)
+            reports.append(self._senders.report())
+            window.add(reports[-1], perf_counter())
+            all_fail = bool(window.errors) and not len(window.ends)
+            settled = window.seconds >= effort.min_seconds and (
+                all_fail or window.is_stable(effort.precision) or window.is_behind(load.rate)
+            )
+        return [sum(tally.cpu_seconds for tally in tallies) for tallies in zip(*reports, strict=True)]
+
+    def _is_over(self, window: Window, load: Load, effort: Effort, *, enough: bool) -> bool:
+        too_few = window.ended < effort.rounds * (load.concurrency or 1)
+        return enough or window.seconds >= effort.max_seconds + too_few * self._client.connection.timeout
+
+    def _outcomes(self, warm_up: Window, window: Window) -> dict[str, object]:
+        reason = warm_up.first_error or window.first_error
+        return {
+            "requests": len(window.latencies),
+            "errors": warm_up.errors + window.errors,
+            "first_error": self._client.failure("rejected", reason).problem,
+            **{f"p{rank}_ms": window.percentile_ms(rank) for rank in (50, 95, 99)},
+        }
+
+
+def _is_client_limited(cpu_shares: list[float], machine_percent: float) -> bool:
+    """A process has no time to spare, or sending takes much of a machine that has none."""
+    crowded = machine_percent > _BUSY_MACHINE and sum(cpu_shares) > _LARGE_SHARE * count_cores()
+    return max(cpu_shares) > _BUSY_PROCESS or crowded

@@ -1,0 +1,1 @@
+"""`bench`: sweep the load on a served model, and report on it."""

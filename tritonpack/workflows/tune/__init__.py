@@ -1,0 +1,1 @@
+"""`tune`: search for the config with the most throughput within a latency budget."""

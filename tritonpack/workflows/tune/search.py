@@ -1,0 +1,139 @@
+"""Walk from the default setting to better ones, and tell a gain from noise."""
+
+import math
+import time
+from collections.abc import Callable
+from statistics import mean
+
+from tritonpack.endpoint.load.results import Point
+from tritonpack.records import Record
+from tritonpack.workflows.tune.setting import Setting, Space
+
+_MOST_ROUNDS, _CONFIRMATIONS = 3, 2
+_BETTER, _WORSE = 1.02, 0.95
+_SMALLEST_GAIN = 0.03
+_FULL = 0.9
+_REACH = 2.5
+"""With no delay, clients take turns in two groups; a delay can join them into batches about twice the size."""
+_CONFIRMATION_COST = 1.5
+"""In trials, for each measurement that confirms."""
+
+
+class Trial(Record):
+    setting: Setting
+    point: Point | None = None
+    """The best within the budget, or else the lightest load that was tried."""
+    failure: str = ""
+    """Why it did not load."""
+
+
+Attempt = Callable[[Setting, int, float, bool], Trial]
+"""Measures a setting: from which concurrency, the throughput to beat, and whether to take extra care."""
+
+
+class Search:
+    def __init__(
+        self, attempt: Attempt, default: Setting, space: Space, budget_ms: float, seconds: float
+    ) -> None:
+        self._attempt, self._space, self._budget_ms = attempt, space, budget_ms
+        self._started, self._seconds = time.monotonic(), seconds
+        self.default = self.leader = attempt(default, 1, 0, False)
+        self.trials = {default: self.default}
+        self.ran_out_of_time = False
+
+    def explore(self) -> None:
+        for _ in range(_MOST_ROUNDS):
+            before = self.leader
+            for name, values in self._space.items():
+                here = getattr(self.leader.setting, name)
+                if not self._walk(name, [value for value in values if value > here]):
+                    self._walk(name, [value for value in reversed(values) if value < here])
+            self._try_full_batches()
+            if self.leader is before:
+                return
+
+    def confirm(self) -> tuple[Trial, Trial]:
+        """The default and the choice, measured afresh and in turn: the leader may only have been lucky."""
+        if self.leader is self.default:
+            return self.default, self.default
+        rounds = [
+            [self._attempt(one.setting, _clients(one), 0, True) for one in (self.default, self.leader)]
+            for _ in range(_CONFIRMATIONS)
+        ]
+        defaults, leaders = ([pair[side] for pair in rounds] for side in (0, 1))
+        default, leader = (max(side, key=self._score) for side in (defaults, leaders))
+        return default, leader if self._is_real_gain(defaults, leaders) else default
+
+    def _walk(self, name: str, values: list[int]) -> bool:
+        """Go on along one axis until it is clearly downhill. Returns whether the leader changed."""
+        before = self.leader
+        for value in values:
+            setting = self.leader.setting.model_copy(update={name: value})
+            trial = None if self._cannot_matter(setting) else self._challenge(setting)
+            if trial and self._is_ahead(self.leader, trial, 1 / _WORSE):
+                break
+        return self.leader is not before
+
+    def _try_full_batches(self) -> None:
+        """A delay is free under a limit that the clients just fill, a pair that no step along one axis finds."""
+        setting, point, delays = self.leader.setting, self.leader.point, self._space["queue_delay_us"]
+        if point and point.mean_batch_size:
+            reach = _REACH * point.mean_batch_size
+            if limits := [size for size in self._space["max_batch_size"] if 1 < size <= reach]:
+                changes = {"max_batch_size": limits[-1], "queue_delay_us": delays[len(delays) // 2]}
+                self._challenge(setting.model_copy(update=changes))
+
+    def _challenge(self, setting: Setting) -> Trial | None:
+        if setting not in self.trials:
+            if self._is_time_to_confirm():
+                return None
+            self.trials[setting] = self._attempt(
+                setting, _clients(self.leader), _WORSE * self._throughput(self.leader), False
+            )
+        if self._is_ahead(self.trials[setting], self.leader, _BETTER):
+            self.leader = self.trials[setting]
+        return self.trials[setting]
+
+    def _cannot_matter(self, setting: Setting) -> bool:
+        """What the leader's batches already show about a neighbour."""
+        leader, point = self.leader.setting, self.leader.point
+        if not (point and point.mean_batch_size and point.meets(self._budget_ms)):
+            return False
+        if setting.queue_delay_us > leader.queue_delay_us:
+            return point.mean_batch_size >= _FULL * leader.max_batch_size
+        if setting.max_batch_size > leader.max_batch_size:
+            return point.mean_batch_size < leader.max_batch_size / 2
+        if setting.max_batch_size < leader.max_batch_size:
+            return setting.max_batch_size > 2 * point.mean_batch_size
+        return False
+
+    def _is_time_to_confirm(self) -> bool:
+        spent = time.monotonic() - self._started
+        trials_to_come = 1 + 2 * _CONFIRMATIONS * _CONFIRMATION_COST
+        needed = min(self._seconds / 2, trials_to_come * spent / len(self.trials))
+        self.ran_out_of_time |= spent + needed > self._seconds
+        return self.ran_out_of_time
+
+    def _throughput(self, trial: Trial) -> float:
+        return trial.point.throughput if trial.point and trial.point.meets(self._budget_ms) else 0
+
+    def _score(self, trial: Trial) -> tuple[float, float]:
+        """Among settings that miss the budget, the one that comes closest is the way on."""
+        usable = trial.point and not trial.point.errors and trial.point.p95_ms
+        return self._throughput(trial), 1 / usable if usable else 0
+
+    def _is_ahead(self, one: Trial, other: Trial, factor: float) -> bool:
+        (ours, our_speed), (theirs, their_speed) = self._score(one), self._score(other)
+        return ours > factor * theirs if ours or theirs else our_speed > factor * their_speed
+
+    def _is_real_gain(self, defaults: list[Trial], leaders: list[Trial]) -> bool:
+        before, after = ([self._throughput(trial) for trial in side] for side in (defaults, leaders))
+        margins = [
+            trial.point.margin for trial in defaults + leaders if trial.point and self._throughput(trial)
+        ]
+        noise = math.hypot(*margins) / _CONFIRMATIONS
+        return min(after) > max(before) and mean(after) > mean(before) * (1 + max(_SMALLEST_GAIN, noise))
+
+
+def _clients(trial: Trial) -> int:
+    return (trial.point and trial.point.concurrency) or 1
