@@ -1,8 +1,11 @@
 """`tritonpack bench` beside perf_analyzer, on one server: do they agree, and how long does each take?
 
 Both run as whole processes with their default stopping rules. `bench` runs before and after perf_analyzer, and
-the mean of the two counts, so that a machine whose speed drifts favours neither. The model "cached" is answered
-by Triton's core alone; on few cores the two clients' own cost decides its figures, so it runs only if named.
+the mean of the two counts, so that a machine whose speed drifts favours neither.
+
+The model "waiting" sleeps 4 ms for each batch, as a server waits for its GPU, so the server sets the pace. The
+others run only if named: "vector" and "image" (600 KB) compute next to nothing, and "cached" is answered by
+Triton's core. With those, what each client itself spends on a request decides much of the figure.
 """
 
 import argparse
@@ -29,14 +32,23 @@ MODELS = {
     "image": (IMAGE, {}),
     "cached": (VECTOR, {"response_cache": {"enable": True}}),
 }
-CASES = [
-    "vector:http:1",
-    "vector:http:4",
-    "vector:grpc:4",
-    "vector:http:16",
-    "vector:grpc:16",
-    "image:http:4",
-]
+WAITING_CONFIG = """backend: "python"
+max_batch_size: 64
+input { name: "x" data_type: TYPE_FP32 dims: 16 }
+output { name: "y" data_type: TYPE_FP32 dims: 16 }
+dynamic_batching {}
+instance_group { kind: KIND_CPU }
+"""
+WAITING_CODE = """import time
+import triton_python_backend_utils as triton
+
+class TritonPythonModel:
+    def execute(self, requests):
+        time.sleep(0.004)
+        outputs = [triton.Tensor("y", request.inputs()[0].as_numpy()) for request in requests]
+        return [triton.InferenceResponse([output]) for output in outputs]
+"""
+CASES = [f"waiting:{protocol}:{clients}" for protocol in ("http", "grpc") for clients in (1, 16, 64)]
 AGREEMENT, TIME_SHARE = 0.10, 1 / 3
 
 
@@ -44,6 +56,9 @@ def build_models(folder: Path) -> Path:
     for name, (graph, triton) in MODELS.items():
         onnx.save(onnx.parser.parse_model(f"{HEADER} {graph}"), folder / f"{name}.onnx")
         tritonpack.build(folder / f"{name}.onnx", folder / "models", backend="onnxruntime", triton=triton)
+    (folder / "models/waiting/1").mkdir(parents=True)
+    (folder / "models/waiting/config.pbtxt").write_text(WAITING_CONFIG)
+    (folder / "models/waiting/1/model.py").write_text(WAITING_CODE)
     return folder / "models"
 
 

@@ -1,7 +1,8 @@
 """A built and tuned repository beside the common recipe, for ResNet-50 and BERT-base, as perf_analyzer sees them.
 
 The recipe is a plain FP16 engine with preferred batch sizes of 16, 32 and 64, a 5 ms queue delay and two
-instances. Each side gets the same search for the concurrency with the most throughput within the p95 budget.
+instances. Each side gets the same search for the concurrency with the most throughput within the p95 budget;
+the recipe is also tried with as many clients as each preferred size, which spares it its delay.
 """
 
 import argparse
@@ -17,7 +18,7 @@ import tomlkit
 import tritonpack
 from tritonpack.cli.output import print_table
 from tritonpack.endpoint.load.capacity import find_capacity
-from tritonpack.endpoint.load.results import Point
+from tritonpack.endpoint.load.results import Point, best_point
 from tritonpack.progress import Event
 from tritonpack.server.triton import LocalTriton
 from tritonpack.workflows.bench.report import summary
@@ -26,8 +27,9 @@ SEQUENCE = 128
 SHAPES = {"resnet": {}, "bert": {"input_ids": [SEQUENCE], "attention_mask": [SEQUENCE]}}
 DIMS = {"resnet": {}, "bert": {"sequence": {"min": 1, "opt": SEQUENCE, "max": SEQUENCE}}}
 MAX_BATCH_SIZE = 64
+PREFERRED = [16, 32, 64]
 RECIPE = {
-    "dynamic_batching": {"preferred_batch_size": [16, 32, 64], "max_queue_delay_microseconds": 5000},
+    "dynamic_batching": {"preferred_batch_size": PREFERRED, "max_queue_delay_microseconds": 5000},
     "instance_group": [{"count": 2}],
 }
 PLAIN_ENGINE = {"precision": "fp16", "cuda_graphs": False, "split_profiles": False}
@@ -78,7 +80,14 @@ def measure_project(
             log(Event(f"{name}, {project.name}: {summary(point)}"))
             return point
 
-        return measure(1), find_capacity(measure, arguments.latency_budget, start)
+        best = find_capacity(measure, arguments.latency_budget, start)
+        sizes = PREFERRED if project.name == "recipe" else []
+        points = [
+            measure(1),
+            best,
+            *(measure(size) for size in sizes if best.concurrency < size <= 2 * start),
+        ]
+        return points[0], best_point(points, arguments.latency_budget) or best
 
 
 def compare(name: str, folder: Path, arguments: argparse.Namespace) -> bool:
@@ -129,10 +138,10 @@ def main() -> int:
     parser.add_argument("--precision", default="auto", help="of the tuned side")
     parser.add_argument("--latency-budget", type=float, default=10, metavar="MS")
     parser.add_argument("--protocol", choices=["http", "grpc"], default="http")
-    parser.add_argument("--tune-seconds", type=float, default=40, help="for each model")
+    parser.add_argument("--tune-seconds", type=float, default=30, help="for each model")
     parser.add_argument("--max-instances", type=int, default=4)
     parser.add_argument(
-        "--window", type=int, default=400, metavar="MS", help="perf_analyzer takes three a point"
+        "--window", type=int, default=300, metavar="MS", help="perf_analyzer takes three a point"
     )
     judge.add_flag(parser)
     arguments = parser.parse_args()

@@ -157,6 +157,28 @@ def test_a_gateway_that_closes_connections_and_hides_all_but_inference(server):
     assert result.best.queue_ms is None
 
 
+def test_waiting_for_a_server_that_is_starting(server):
+    refusals = iter([(503, {}, b"starting")] * 2)
+    with http_server(lambda *request: next(refusals, None) or forward(server.http_port, *request)) as url:
+        assert bench(url, wait=60).ok
+
+
+def test_a_target_brings_its_address_token_and_samples(server, project, tmp_path):
+    tritonpack.publish(project / "build", tmp_path / "store")
+    (tmp_path / "token").write_text(TOKEN)
+    with grpc_gateway(server.grpc_address) as gateway:
+        table = f'[targets.staging]\nstore = "store"\ngrpc = "{gateway}"\ntoken_file = "token"\n'
+        (tmp_path / "tritonpack.toml").write_text(table)
+        result = bench("staging", model="words", project_dir=tmp_path)
+    assert (result.ok, result.protocol) == (True, "grpc")
+
+
+def test_your_own_samples_are_cut_into_batches(server, tmp_path):
+    np.savez(tmp_path / "own.npz", ids=np.ones((5, 7), np.int64), mask=np.ones((5, 7), np.int64))
+    result = bench(server.http_url, model="words", samples=tmp_path / "own.npz", batch_size=2)
+    assert (result.ok, result.inputs) == (True, "ids [2, 7], mask [2, 7]")
+
+
 def test_a_grpc_failure_keeps_the_servers_words(server):
     with GrpcClient(server.grpc_address, Connection()) as client, Meter(client, "missing", [ROW]) as meter:
         point = meter.measure(Load(concurrency=2), BRIEF)

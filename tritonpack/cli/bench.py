@@ -34,6 +34,9 @@ BatchSize = Annotated[
 Processes = Annotated[
     int | None, Option(min=1, max=64, metavar="N", help="Sending processes. Default: one for three cores.")
 ]
+Wait = Annotated[
+    float, Option(min=0, metavar="SECONDS", help="Wait this long for a server that is starting.")
+]
 Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The limit for each request.")]
 
 
@@ -73,6 +76,7 @@ def bench(
     ca_cert: options.ServerCa = None,
     client_cert: options.ClientCert = None,
     client_key: options.ClientKey = None,
+    wait: Wait = 0,
     timeout: Timeout = 60,
     project_dir: options.ProjectDir = Path(),
     as_json: options.AsJson = False,
@@ -99,6 +103,7 @@ def bench(
             max_regression=max_regression,
             project_dir=project_dir,
             progress=progress,
+            wait=wait,
             timeout=timeout,
             **access(token_file, headers, header_env, ca_cert, client_cert, client_key),
         )

@@ -68,11 +68,10 @@ class Benchmark(Record):
                 one for one in self.points if _is_unsettled(one)
             ],
         }
-        return [
-            f"at {', '.join(point.label for point in points)}: {text}"
-            for text, points in advice.items()
-            if points
-        ]
+        return [f"at {self._levels(points)}: {text}" for text, points in advice.items() if points]
+
+    def _levels(self, points: list[Point]) -> str:
+        return f"{self.load_name} {', '.join(f'{one.rate or one.concurrency:g}' for one in points)}"
 
 
 def figure(value: float | None) -> str:

@@ -11,7 +11,7 @@ from tritonpack.progress import Event, Progress, silent
 from tritonpack.workflows.bench.baseline import Baseline
 from tritonpack.workflows.bench.levels import Levels, read_loads, require_positive
 from tritonpack.workflows.bench.report import Benchmark, summary
-from tritonpack.workflows.bench.subject import Protocol, expect, one_client, visible_config
+from tritonpack.workflows.bench.subject import Protocol, await_model, expect, one_client, visible_config
 from tritonpack.workflows.endpoints import resolve_endpoint
 
 
@@ -32,6 +32,7 @@ def bench(
     processes: int | None = None,
     baseline: str | Path | None = None,
     max_regression: float = 10,
+    wait: float = 0,
     project_dir: str | Path = ".",
     progress: Progress = silent,
     **connection: Any,
@@ -56,6 +57,7 @@ def bench(
     with one_client(
         endpoint, protocol or ("grpc" if grpc or not endpoint.http else "http"), progress
     ) as client:
+        await_model(client, model, wait)
         release = url if endpoint.target and not samples else None
         expectation = expect(client, model, repo or release, samples, project_dir)
         config = visible_config(client, expectation.name)

@@ -1,5 +1,7 @@
 """Which server and model to put under load, and with which samples."""
 
+import time
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -10,6 +12,7 @@ from tritonpack.endpoint.failures import EndpointError
 from tritonpack.endpoint.grpc_client import GrpcClient
 from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.endpoint.model_test import ModelTest
+from tritonpack.endpoint.readiness import keep_trying
 from tritonpack.errors import UsageError, suggest
 from tritonpack.progress import Event, Progress
 from tritonpack.repository.config import Config, schema
@@ -31,6 +34,18 @@ def one_client(endpoint: Endpoint, protocol: Protocol, progress: Progress) -> Ht
     if len(addresses) > 1:
         progress(Event(f"measuring {client.address}, the first of {len(addresses)} replicas"))
     return client
+
+
+def await_model(client: Client, model: str | None, seconds: float) -> None:
+    """Give a server that is starting this long to have the model, or any, ready."""
+
+    def look() -> None:
+        if not (client.is_model_ready(model) if model else ready_models(client)):
+            raise client.failure("not ready", "")
+
+    if seconds:
+        with suppress(EndpointError):  # the next request names what is wrong
+            keep_trying(look, time.monotonic() + seconds)
 
 
 def ready_models(client: Client) -> list[str]:

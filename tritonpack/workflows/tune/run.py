@@ -14,7 +14,7 @@ from tritonpack.progress import Progress, silent
 from tritonpack.project.file import PROJECT_FILE, Project, load_project
 from tritonpack.server.triton import LocalTriton
 from tritonpack.workflows.bench.levels import require_positive
-from tritonpack.workflows.bench.subject import Protocol, expect, one_client
+from tritonpack.workflows.bench.subject import Protocol, await_model, expect, one_client
 from tritonpack.workflows.build.run import build
 from tritonpack.workflows.endpoints import Endpoint, resolve_endpoint
 from tritonpack.workflows.tune.overrides import Overrides
@@ -45,6 +45,7 @@ def tune(
     max_instances: int = 4,
     time_limit: float = 150,
     processes: int | None = None,
+    wait: float = 0,
     dry_run: bool = False,
     project_dir: str | Path = ".",
     progress: Progress = silent,
@@ -76,7 +77,7 @@ def tune(
         processes,
         progress,
     )
-    job = _Job(tuner, protocol or ("grpc" if grpc else "http"), samples, project_dir)
+    job = _Job(tuner, protocol or ("grpc" if grpc else "http"), samples, wait, project_dir)
     if staging:
         release = url if staging.target and not samples else None
         outcomes: Iterator[Outcome] = (job.on_staging(staging, name, release) for name in names)
@@ -100,6 +101,7 @@ class _Job:
     tuner: Tuner
     protocol: Protocol
     samples: str | Path | None
+    wait: float
     project_dir: str | Path
 
     def on_this_machine(self, repository: Path, name: str) -> Outcome:
@@ -125,6 +127,7 @@ class _Job:
             HttpClient(endpoint.http[0], endpoint.connection) as control,
             one_client(endpoint, self.protocol, self.tuner.progress) as client,
         ):
+            await_model(control, name, self.wait)
             expectation = expect(control, name, repo, self.samples, self.project_dir)
             overrides = Overrides(
                 control, name, endpoint.target.timeout if endpoint.target else _LOAD_SECONDS
