@@ -7,6 +7,7 @@ the recipe is also tried with as many clients as each preferred size, which spar
 
 import argparse
 import json
+import shlex
 import sys
 import tempfile
 import time
@@ -71,7 +72,7 @@ def measure_project(
 ) -> tuple[Point, Point]:
     """With one client, and at the best concurrency."""
     flags = ["--measurement-interval", str(arguments.window), "--stability-percentage", "999"]
-    flags += input_flags(name, project)
+    flags += [*input_flags(name, project), *shlex.split(arguments.perf_flags)]
     with LocalTriton(tritonpack.build(project_dir=project, progress=log).repository) as server:
         address = server.http_url if arguments.protocol == "http" else server.grpc_address
 
@@ -137,12 +138,18 @@ def main() -> int:
     )
     parser.add_argument("--precision", default="auto", help="of the tuned side")
     parser.add_argument("--latency-budget", type=float, default=10, metavar="MS")
-    parser.add_argument("--protocol", choices=["http", "grpc"], default="http")
+    parser.add_argument(
+        "--protocol",
+        choices=["http", "grpc"],
+        default="grpc",
+        help="over HTTP, images make perf_analyzer the limit",
+    )
     parser.add_argument("--tune-seconds", type=float, default=30, help="for each model")
     parser.add_argument("--max-instances", type=int, default=4)
     parser.add_argument(
         "--window", type=int, default=300, metavar="MS", help="perf_analyzer takes three a point"
     )
+    parser.add_argument("--perf-flags", default="", help="more flags for perf_analyzer, on both sides")
     judge.add_flag(parser)
     arguments = parser.parse_args()
     arguments.perf_analyzer = judge.find(arguments.perf_analyzer)

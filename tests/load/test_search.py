@@ -69,6 +69,14 @@ def test_a_gain_that_does_not_repeat_keeps_the_default():
     assert chosen.setting == DEFAULT
 
 
+def test_a_rival_that_was_unlucky_at_first_can_still_win():
+    def throughput(setting, careful):
+        return 100 if setting == DEFAULT else {2: 120 if careful else 99}.get(setting.instances, 50)
+
+    search, chosen = run(fixed(throughput))
+    assert (search.leader.setting, chosen.setting.instances) == (DEFAULT, 2)
+
+
 def test_a_default_that_misses_the_budget_is_walked_away_from():
     default = DEFAULT.model_copy(update={"queue_delay_us": 50_000})
     space = search_space(default.applied_to(CONFIG), Limits(4, 1, 32), BUDGET)

@@ -11,6 +11,7 @@ from tritonpack.workflows.tune.setting import Setting, Space
 
 _MOST_ROUNDS, _CONFIRMATIONS = 3, 2
 _BETTER, _WORSE = 1.02, 0.95
+_CLOSE = 0.92
 _SMALLEST_GAIN = 0.03
 _FULL = 0.9
 _REACH = 2.5
@@ -54,15 +55,27 @@ class Search:
 
     def confirm(self) -> tuple[Trial, Trial]:
         """The default and the choice, measured afresh and in turn: the leader may only have been lucky."""
-        if self.leader is self.default:
+        if not (finalists := self._finalists()):
             return self.default, self.default
         rounds = [
-            [self._attempt(one.setting, _clients(one), 0, True) for one in (self.default, self.leader)]
+            [self._attempt(one.setting, _clients(one), 0, True) for one in (self.default, *finalists)]
             for _ in range(_CONFIRMATIONS)
         ]
-        defaults, leaders = ([pair[side] for pair in rounds] for side in (0, 1))
-        default, leader = (max(side, key=self._score) for side in (defaults, leaders))
-        return default, leader if self._is_real_gain(defaults, leaders) else default
+        defaults, *others = map(list, zip(*rounds, strict=True))
+        winners = [trials for trials in others if self._is_real_gain(defaults, trials)]
+        chosen = max(winners, key=lambda trials: sum(map(self._throughput, trials)), default=defaults)
+        return max(defaults, key=self._score), max(chosen, key=self._score)
+
+    def _finalists(self) -> list[Trial]:
+        """The leader and, with time to spare, a close rival, which may only have been unlucky."""
+        bar = _CLOSE * self._throughput(self.leader)
+        close = [
+            one for one in self.trials.values() if one is not self.default and self._throughput(one) > bar
+        ]
+        ranked = sorted(close, key=lambda one: (one is self.leader, self._throughput(one)), reverse=True)
+        if self._spent + self._cost_of_confirming(settings=3) < self._seconds:
+            return ranked[:2]
+        return [one for one in ranked if one is self.leader]
 
     def _walk(self, name: str, values: list[int]) -> bool:
         """Go on along one axis until it is clearly downhill. Returns whether the leader changed."""
@@ -108,11 +121,16 @@ class Search:
         return False
 
     def _is_time_to_confirm(self) -> bool:
-        spent = time.monotonic() - self._started
-        trials_to_come = 1 + 2 * _CONFIRMATIONS * _CONFIRMATION_COST
-        needed = min(self._seconds / 2, trials_to_come * spent / len(self.trials))
-        self.ran_out_of_time |= spent + needed > self._seconds
+        needed = self._spent / len(self.trials) + self._cost_of_confirming(settings=2)
+        self.ran_out_of_time |= self._spent + min(needed, self._seconds / 2) > self._seconds
         return self.ran_out_of_time
+
+    @property
+    def _spent(self) -> float:
+        return time.monotonic() - self._started
+
+    def _cost_of_confirming(self, settings: int) -> float:
+        return settings * _CONFIRMATIONS * _CONFIRMATION_COST * self._spent / len(self.trials)
 
     def _throughput(self, trial: Trial) -> float:
         return trial.point.throughput if trial.point and trial.point.meets(self._budget_ms) else 0
@@ -128,6 +146,8 @@ class Search:
 
     def _is_real_gain(self, defaults: list[Trial], leaders: list[Trial]) -> bool:
         before, after = ([self._throughput(trial) for trial in side] for side in (defaults, leaders))
+        if not any(before):
+            return any(after)
         margins = [
             trial.point.margin for trial in defaults + leaders if trial.point and self._throughput(trial)
         ]

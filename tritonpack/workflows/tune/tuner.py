@@ -118,7 +118,7 @@ def _require_answers(name: str, default: Trial, address: str) -> None:
 
 def _notes(search: Search, chosen: Trial, config: Config, limits: Limits) -> Iterator[str]:
     setting, point = chosen.setting, chosen.point
-    if setting != search.leader.setting:
+    if setting == search.default.setting != search.leader.setting:
         yield f"the gain of {search.leader.setting} was within the noise when measured again"
     if search.ran_out_of_time:
         yield "the search ran out of time; raise --time-limit to try more settings"
