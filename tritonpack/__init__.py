@@ -6,15 +6,19 @@ Every command is a function here. Names load on first use, so that importing the
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from tritonpack.errors import PartialError, TritonpackError, UsageError
+from tritonpack.errors import PartialError, RolledBackError, TritonpackError, UsageError
 from tritonpack.progress import Event
 
 __version__ = "0.1.0"
-__all__ = ["Event", "PartialError", "TritonpackError", "UsageError"]
+__all__ = ["Event", "PartialError", "RolledBackError", "TritonpackError", "UsageError"]
 
 if TYPE_CHECKING:
+    from tritonpack.workflows.bench.run import bench as bench
+    from tritonpack.workflows.bench_plan import bench_plan as bench_plan
     from tritonpack.workflows.build.run import build as build
     from tritonpack.workflows.check import check as check
+    from tritonpack.workflows.deploy.verbs import deploy as deploy
+    from tritonpack.workflows.deploy.verbs import restart as restart
     from tritonpack.workflows.init import init as init
     from tritonpack.workflows.inspect import inspect as inspect
     from tritonpack.workflows.publish import publish as publish
@@ -26,8 +30,14 @@ if TYPE_CHECKING:
     from tritonpack.workflows.releases import status as status
     from tritonpack.workflows.serve import serve as serve
     from tritonpack.workflows.smoke import smoke as smoke
+    from tritonpack.workflows.tune.run import tune as tune
 else:
     _HOMES = {
+        "bench_plan": "workflows.bench_plan",
+        "bench": "workflows.bench.run",
+        "tune": "workflows.tune.run",
+        "deploy": "workflows.deploy.verbs",
+        "restart": "workflows.deploy.verbs",
         "build": "workflows.build.run",
         "init": "workflows.init",
         "inspect": "workflows.inspect",

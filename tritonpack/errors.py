@@ -31,6 +31,19 @@ class UsageError(TritonpackError):
     exit_code = 2
 
 
+class RolledBackError(TritonpackError):
+    """A release failed, and the earlier one is back and verified."""
+
+    exit_code = 3
+
+    def __init__(self, problem: str, *, serving: str, where: object = "", fix: str = "") -> None:
+        super().__init__(problem, where=where, fix=fix)
+        self.serving = serving
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.serving}"
+
+
 class PartialError(TritonpackError):
     """A verb stopped partway, or could not restore what it had changed."""
 

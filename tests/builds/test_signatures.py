@@ -203,7 +203,7 @@ def test_the_batch_axis_may_be_given_as_a_range(tmp_path):
         tmp_path, ADD_SUB, backend="tensorrt-rtx", dims={"batch": {"min": 1, "opt": 5, "max": 6}}
     )
     assert model.config.max_batch_size == 6
-    assert model.manifest(1).plans["model.plan"].profiles[-1]["INPUT0"].opt == (5, 16)
+    assert model.manifest(1).plans["model.plan"].profiles[1]["INPUT0"].opt == (5, 16)
 
 
 def test_a_missing_range_shows_the_line_to_add(cli, tmp_path):

@@ -1,5 +1,6 @@
 """Small ONNX models, written in ONNX's text syntax."""
 
+import numpy as np
 import onnx
 
 ADD_SUB = """(int32[batch,16] INPUT0, int32[batch,16] INPUT1)
@@ -20,4 +21,37 @@ def parse_model(graph, opsets='"": 18', ir_version=9):
 def write_model(path, graph, **header):
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(parse_model(graph, **header), path)
+    return path
+
+
+SQUARES = """(float[N,4] x) => (float[N,4] y) {
+    [same] a = Abs(x)
+    [square] b = Mul(a, a)
+    [ratio] y = Div(b, b)
+}"""
+MASKED = """(float[N,4] scores, float[N,4] mask) => (float[N,4] y) <float one = {1}, float huge = {-1e12}> {
+    hidden = Sub(one, mask)
+    [penalty] bias = Mul(hidden, huge)
+    masked = Add(scores, bias)
+    y = Softmax(masked)
+}"""
+
+
+def write_convnet(path, width=256):
+    """With a residual block, and weights large enough to set the size of its plan."""
+    model = parse_model("""(float[N,3,16,16] image) => (float[N,32] logits) {
+        a = Conv<pads = [1, 1, 1, 1]>(image, stem)
+        b = Relu(a)
+        c = Conv<pads = [1, 1, 1, 1]>(b, inner)
+        d = Add(c, b)
+        e = Relu(d)
+        f = GlobalAveragePool(e)
+        g = Flatten(f)
+        logits = Gemm<transB = 1>(g, head)
+    }""")
+    random = np.random.default_rng(0)
+    for name, shape in {"stem": (width, 3, 3, 3), "inner": (width, width, 3, 3), "head": (32, width)}.items():
+        weights = random.standard_normal(shape, np.float32) / np.float32(np.prod(shape[1:]) ** 0.5)
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, name))
+    onnx.save(model, path)
     return path

@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 import tritonpack
-from tritonpack.cli import build, check, init, inspect, publish, releases, serve, smoke
+from tritonpack.cli import bench, build, check, deploy, init, inspect, publish, releases, serve, smoke, tune
 from tritonpack.cli.options import ProjectDir
 from tritonpack.cli.output import print_error, say
 from tritonpack.errors import TritonpackError
@@ -22,6 +22,8 @@ VERBS: list[Callable[..., None]] = [
     check.check,
     serve.serve,
     smoke.smoke,
+    deploy.deploy,
+    deploy.restart,
     publish.publish,
     releases.status,
     releases.history,
@@ -29,6 +31,8 @@ VERBS: list[Callable[..., None]] = [
     releases.promote,
     releases.pull,
     releases.gc,
+    bench.bench,
+    tune.tune,
 ]
 
 app = typer.Typer(
@@ -39,6 +43,7 @@ app = typer.Typer(
 )
 for verb in VERBS:
     app.command()(verb)
+app.command(hidden=True)(build.build_job)
 
 
 def _print_version(asked: bool) -> None:

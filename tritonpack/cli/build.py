@@ -11,6 +11,8 @@ from tritonpack.errors import UsageError
 if TYPE_CHECKING:
     from tritonpack.workflows.build.run import Build
 
+_NODES_SHOWN = 10
+
 
 def build(
     source: Annotated[
@@ -25,6 +27,10 @@ def build(
         Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "tensorrt-llm"] | None,
         Option(help="Default: tensorrt."),
     ] = None,
+    precision: Annotated[
+        Literal["fp32", "fp16", "bf16", "int8", "fp8", "auto"] | None,
+        Option(help="Default: as the file has it."),
+    ] = None,
     max_batch_size: Annotated[
         int | None, Option(metavar="N", help="Default: 32 where batching is proved safe. 0 turns it off.")
     ] = None,
@@ -37,6 +43,16 @@ def build(
         Path | None, Option(metavar="FILE", help="The right outputs for the samples.")
     ] = None,
     sha256: Annotated[str | None, Option(metavar="HEX", help="Refuse a source with another digest.")] = None,
+    gpus: Annotated[
+        list[str] | None,
+        Option("--gpu", metavar="8.9", help="Hold a plan for this compute capability. May be repeated."),
+    ] = None,
+    cache: Annotated[
+        str | None, Option(metavar="STORE", help="Share plans with other machines through this store.")
+    ] = None,
+    on: Annotated[
+        Literal["kubernetes", "polyaxon"] | None, Option(help="Build the plans that the cache lacks as jobs.")
+    ] = None,
     models: Models = None,
     project_dir: ProjectDir = Path(),
     dry_run: DryRun = False,
@@ -45,6 +61,8 @@ def build(
     """Turn models into a checked Triton repository."""
     settings = {
         "backend": backend,
+        "precision": precision,
+        "gpus": gpus or None,
         "max_batch_size": max_batch_size,
         "dims": dict(map(_parse_dim, dim)) if dim else None,
         "samples": samples,
@@ -57,12 +75,23 @@ def build(
             output,
             name=name,
             models=models or (),
+            cache=cache,
+            on=on,
             project_dir=project_dir,
             dry_run=dry_run,
             progress=progress,
             **{key: value for key, value in settings.items() if value is not None},
         )
     print_json(result) if as_json else print_build(result)
+
+
+def build_job(cache: str, key: str, outputs: Annotated[Path | None, Option(metavar="DIR")] = None) -> None:
+    """The command of the jobs that `build --on` makes."""
+    from tritonpack.workflows.build.job_runner import run_job
+
+    with showing_progress() as progress:
+        result = run_job(cache, key, outputs, progress)
+    print_build(result)
 
 
 def print_build(result: "Build") -> None:
@@ -78,6 +107,14 @@ def print_build(result: "Build") -> None:
             say(f"  batching  {limit}{manifest.batching}")
             if manifest.parity.outcome != "not needed":
                 say(f"  parity    {manifest.parity.outcome}: {manifest.parity.detail}")
+            for precision, outcome in manifest.candidates.items():
+                say(f"  tried     {precision}: {outcome}")
+            for node, reason in list(manifest.kept_in_fp32.items())[:_NODES_SHOWN]:
+                say(f"  in FP32   {node}: {reason}")
+            if (more := len(manifest.kept_in_fp32) - _NODES_SHOWN) > 0:
+                say(f"  in FP32   {more} more nodes, which the manifest lists")
+            for flag in manifest.server_flags:
+                say(f"  start Triton with  {flag}")
 
 
 def _parse_dim(text: str) -> tuple[str, dict[str, int]]:

@@ -29,6 +29,12 @@ HeaderEnv = Annotated[
 ServerCa = Annotated[Path | None, Option("--ca-cert", metavar="FILE", help="Trust this private CA.")]
 ClientCert = Annotated[Path | None, Option(metavar="FILE", help="A certificate for mutual TLS.")]
 ClientKey = Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is a file of its own.")]
+Plugins = Annotated[
+    list[Path] | None, Option("--plugin", metavar="FILE", help="A TensorRT plugin library to load.")
+]
+VersionCompatible = Annotated[
+    bool, Option("--version-compatible", help="Let plans run the host code that they carry.")
+]
 EndpointUrl = Annotated[
     str | None, Option(metavar="URL", help="The S3 server, if it is not AWS. Default: AWS_ENDPOINT_URL.")
 ]

@@ -7,6 +7,7 @@ from tritonpack.cli.output import format_size, print_json, say
 
 if TYPE_CHECKING:
     from tritonpack.store.results import ModelChange, Publication
+    from tritonpack.workflows.deploy.verbs import Verification
 
 
 def print_publication(result: "Publication", as_json: bool) -> None:
@@ -16,8 +17,22 @@ def print_publication(result: "Publication", as_json: bool) -> None:
     lines = [line for change in result.changes for line in _change_lines(change, result.dry_run)]
     if result.skipped:
         lines.append(f"Not sent (dot-files and __pycache__): {some(result.skipped)}")
-    lines += [_summary(result), f"Serve it with  --model-repository={result.triton_address}"]
+    lines.append(_summary(result))
+    if verification := getattr(result, "verification", None):
+        lines += verification_lines(verification)
+    else:
+        lines.append(f"Serve it with  --model-repository={result.triton_address}")
     say("\n".join(lines))
+
+
+def verification_lines(verification: "Verification") -> Iterator[str]:
+    checks = verification.smoke.checks
+    protocols = " and ".join(dict.fromkeys(check.protocol for check in checks))
+    for model, detail in {check.model: check.detail for check in checks if check.name == "inference"}.items():
+        yield f"{model}: {detail}"
+    yield f"Checked {verification.coverage}"
+    rolled = "" if verification.rolled else "; nothing was rolled"
+    yield f"Verified {verification.target}" + (f" over {protocols}" if protocols else "") + rolled
 
 
 def _summary(result: "Publication") -> str:

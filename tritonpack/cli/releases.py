@@ -1,6 +1,6 @@
 """The commands that work on what a store already holds."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -15,6 +15,7 @@ from tritonpack.cli.publication import numbers, print_publication
 if TYPE_CHECKING:
     from tritonpack.store.ledger import Release
     from tritonpack.store.status import Status
+    from tritonpack.workflows.deploy.status import ReplicaStatus
 
 
 def status(
@@ -50,7 +51,19 @@ def print_status(result: "Status") -> None:
             for m in result.models
         ]
         print_table(["model", "versions", "release", "project", "size", "condition"], rows)
+    if replicas := getattr(result, "replicas", ()):
+        say()
+        print_table(["replica", "model", "serves", "as recorded"], _replica_rows(replicas))
+        say()
     say("\n".join(_status_notes(result)))
+
+
+def _replica_rows(replicas: Sequence["ReplicaStatus"]) -> Iterator[tuple[object, ...]]:
+    for replica in replicas:
+        for name, serving in replica.models.items():
+            yield replica.address, name, serving, "NO" if name in replica.behind else "yes"
+        if replica.problem:
+            yield replica.address, "-", "-", replica.problem
 
 
 def _status_notes(result: "Status") -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 import tritonpack
-from tritonpack.cli.options import AsJson, EndpointUrl, ProjectDir
+from tritonpack.cli.options import AsJson, EndpointUrl, Plugins, ProjectDir, VersionCompatible
 from tritonpack.cli.output import hint, say
 
 
@@ -21,6 +21,8 @@ def serve(
         Literal["none", "poll", "explicit"], Option(help="How the server learns of new releases.")
     ] = "none",
     repository_poll_secs: Annotated[int, Option(min=1, help="Seconds between polls.")] = 15,
+    plugins: Plugins = None,
+    version_compatible: VersionCompatible = False,
     endpoint_url: EndpointUrl = None,
     project_dir: ProjectDir = Path(),
     as_json: AsJson = False,
@@ -35,6 +37,8 @@ def serve(
             grpc_port=grpc_port,
             model_control_mode=model_control_mode,
             repository_poll_secs=repository_poll_secs,
+            plugins=plugins or (),
+            version_compatible=version_compatible,
             endpoint_url=endpoint_url,
             project_dir=project_dir,
             progress=lambda event: hint(event.message),

@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from tritonpack.errors import UsageError
 
-_SECRET_HEADER = re.compile(r"auth|token|key|secret|cookie|password|credential", re.IGNORECASE)
+_SECRET_NAME = re.compile(r"auth|token|key|secret|cookie|password|credential", re.IGNORECASE)
 _HEADER_NAME = re.compile(r"[A-Za-z0-9_.-]+")
 _HEADER_VALUE = re.compile(r"[\x20-\x7e]*")
 _TELLING_LENGTH = 8
@@ -65,8 +65,14 @@ class Connection:
         return context
 
     def redact(self, text: str) -> str:
-        named = [value for name, value in self.headers.items() if _SECRET_HEADER.search(name)]
-        return redact(text, [self.token or "", *self.secrets, *named])
+        return redact(text, [self.token or "", *self.secrets, *secrets_in(self.headers)])
+
+
+def secrets_in(values: Mapping[str, str]) -> list[str]:
+    """The headers or variables whose names suggest a secret. A value as short as `1` or `true` is none."""
+    return [
+        value for name, value in values.items() if _SECRET_NAME.search(name) and len(value) > len("false")
+    ]
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:

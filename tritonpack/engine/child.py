@@ -6,13 +6,13 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from tritonpack.engine.cuda import find_gpu
-from tritonpack.engine.facts import Builder, EngineFacts
+from tritonpack.engine.facts import Builder, EngineFacts, Timing
 from tritonpack.engine.library import BUILDER_VARIABLE, installed_version
 from tritonpack.engine.plan_file import read_plan_header
 from tritonpack.engine.request import PlanRequest
@@ -60,8 +60,15 @@ class TensorRT:
         signature: Signature = self._call("build", request)
         return signature
 
-    def load(self, plan: Path) -> None:
-        self._call("load", plan)
+    def load(
+        self,
+        plan: Path,
+        graphs: Sequence[Mapping[str, tuple[int, ...]]] = (),
+        *,
+        allow_host_code: bool = False,
+    ) -> None:
+        """Runs of the shapes in `graphs` use CUDA graphs. A version-compatible plan carries host code."""
+        self._call("load", plan, list(graphs), allow_host_code)
 
     def facts(self) -> EngineFacts:
         """Of the loaded engine. Its memory counts the buffers of the largest run so far."""
@@ -71,6 +78,15 @@ class TensorRT:
     def run(self, inputs: "Arrays") -> "Arrays":
         outputs: Arrays = self._call("run", inputs)
         return outputs
+
+    def time(
+        self, inputs: "Arrays", seconds: float, *, transfers: bool = False, graph: bool = True
+    ) -> Timing:
+        timing: Timing = self._call("time", inputs, seconds, transfers, graph)
+        return timing
+
+    def time_layers(self, inputs: "Arrays") -> dict[str, float]:
+        return dict(self._call("time_layers", inputs))
 
     def _call(self, name: str, *arguments: object) -> Any:
         if not self._started:

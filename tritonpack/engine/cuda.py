@@ -1,6 +1,8 @@
 """The few CUDA driver calls that running an engine needs."""
 
 import ctypes
+import weakref
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -11,6 +13,7 @@ from tritonpack.engine.facts import Gpu
 from tritonpack.errors import TritonpackError
 
 
+@cache
 def driver() -> Any:
     from cuda.bindings import driver
 
@@ -73,8 +76,36 @@ class Buffer:
     def view(self, dtype: np.dtype[Any], shape: tuple[int, ...]) -> NDArray[Any]:
         return np.ndarray(shape, dtype, self._bytes)
 
+    def __del__(self) -> None:
+        self.free()
+
     def free(self) -> None:
         if self.size:
             self.size = 0
             call("cuMemFree", self.device)
             call("cuMemFreeHost", self.host)
+
+
+class Graph:
+    def __init__(self, executable: Any, stream: int) -> None:
+        self._executable, self._stream = executable, stream
+        weakref.finalize(self, driver().cuGraphExecDestroy, executable).atexit = False
+
+    def launch(self) -> None:
+        call("cuGraphLaunch", self._executable, self._stream)
+
+
+def record_graph(stream: int, work: Callable[[], object]) -> Graph | None:
+    """What `work` puts on the stream, as a graph; None if it does something that cannot be recorded."""
+    call("cuStreamSynchronize", stream)
+    call("cuStreamBeginCapture", stream, driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL)
+    try:
+        try:
+            work()
+        finally:
+            graph = call("cuStreamEndCapture", stream)
+    except TritonpackError:
+        return None
+    executable = call("cuGraphInstantiate", graph, 0)
+    call("cuGraphDestroy", graph)
+    return Graph(executable, stream)

@@ -7,6 +7,7 @@ from tritonpack.model.signature import Signature
 from tritonpack.records import Record
 
 Builder = Literal["tensorrt", "tensorrt-rtx"]
+HardwareCompatibility = Literal["none", "same-compute-capability", "ampere-plus"]
 
 
 Profile = dict[str, ShapeRange]
@@ -30,5 +31,15 @@ class EngineFacts(Record):
     profiles: tuple[Profile, ...]
     instance_memory: int | None = None
     """Bytes of GPU memory for one instance: weights, activations and buffers."""
-    hardware_compatibility: Literal["none", "same-compute-capability", "ampere-plus"] = "none"
+    hardware_compatibility: HardwareCompatibility = "none"
     version_compatible: bool = False
+
+
+class Timing(Record):
+    """Of one engine at one shape, in milliseconds on the GPU."""
+
+    p50_ms: float
+    p95_ms: float
+    p99_ms: float
+    memory: int
+    """Bytes for the weights, and for the activations and buffers that this shape needs."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from tritonpack.engine.facts import Profile
+from tritonpack.engine.facts import HardwareCompatibility, Profile
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,11 @@ class PlanRequest:
     profiles: tuple[Profile, ...]
     shape_tensors: tuple[str, ...] = ()
     """The inputs whose ranges in `profiles` are values."""
-    weights_beside: Path | None = None
-    """The source file, where `onnx` is an edited copy that shares its external weights."""
     timing_cache: Path | None = None
+    """Read if it exists, and written."""
+    workspace: int | None = None
+    optimization_level: int | None = None
+    hardware_compatibility: HardwareCompatibility = "none"
+    version_compatible: bool = False
+    compute_capability: str | None = None
+    """Of a GPU other than this machine's. Only TensorRT-RTX can build for one."""

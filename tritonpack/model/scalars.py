@@ -9,8 +9,10 @@ from tritonpack.model.signature import Signature
 def lift_scalars(model: ModelProto, signature: Signature) -> None:
     graph = model.graph
     scalars = {tensor.name for tensor in signature.tensors if tensor.shape == ()}
+    if not scalars:
+        return
     inner = {name: f"{name}/scalar" for name in scalars}
-    _rename(graph, inner)
+    rename_tensors(graph, inner)
     graph.initializer.extend(
         numpy_helper.from_array(np.ones(rank, np.int64), f"tritonpack/rank_{rank}") for rank in (0, 1)
     )
@@ -23,12 +25,12 @@ def lift_scalars(model: ModelProto, signature: Signature) -> None:
         graph.node.append(helper.make_node("Reshape", [inner[name], "tritonpack/rank_1"], [name]))
 
 
-def _rename(graph: GraphProto, names: dict[str, str]) -> None:
+def rename_tensors(graph: GraphProto, names: dict[str, str]) -> None:
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                _rename(attribute.g, names)
+                rename_tensors(attribute.g, names)
     for value in graph.value_info:
         value.name = names.get(value.name, value.name)

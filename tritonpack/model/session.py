@@ -22,10 +22,14 @@ class RunError(TritonpackError):
 
 
 class Session:
-    def __init__(self, path: Path, providers: Sequence[Any] = ("CPUExecutionProvider",)) -> None:
+    def __init__(
+        self, path: Path, providers: Sequence[Any] = ("CPUExecutionProvider",), *, optimize: bool = True
+    ) -> None:
         self._path = path
         options = onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
+        if not optimize:
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         try:
             self._session = onnxruntime.InferenceSession(path, options, providers, enable_fallback=False)

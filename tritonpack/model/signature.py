@@ -1,9 +1,9 @@
 """What goes into a model and what comes out."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from tritonpack.records import Record, Settings
 
@@ -81,6 +81,14 @@ class ShapeRange(Settings):
         return len(shape) == len(self.min) == len(self.max) and all(
             low <= size <= high for low, size, high in zip(self.min, shape, self.max, strict=True)
         )
+
+
+class Image(Settings):
+    """An input that clients send as UINT8 pixels. The graph then computes (pixel / 255 - mean) / std."""
+
+    mean: tuple[float, ...] = Field((0,), min_length=1)
+    std: tuple[PositiveFloat, ...] = Field((1,), min_length=1)
+    layout: Literal["nhwc", "nchw"] = Field("nhwc", description="As clients send it; the model's own is nchw")
 
 
 def name_dims(tensor: str, sizes: Sequence[int | str | None]) -> tuple[Dim, ...]:

@@ -65,7 +65,8 @@ class Study:
     def precision(self) -> Precision:
         """The lowest that the file already computes in."""
         types = {tensor.data_type for graph in self.model.graphs for tensor in graph.initializer}
-        types |= {one.type.tensor_type.elem_type for one in self.model.skeleton.graph.input}
+        if TensorProto.FLOAT not in types:  # an FP16 input alone does not make FP32 weights any less so
+            types |= {one.type.tensor_type.elem_type for one in self.model.skeleton.graph.input}
         types |= {
             one.i
             for node in self.model.nodes

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, TypeVar, get_args
 
@@ -11,8 +11,10 @@ from pydantic_core import ErrorDetails
 
 from tritonpack.errors import ManyErrors, TritonpackError, UsageError, suggest
 from tritonpack.files import read_text
+from tritonpack.project.fleet import Fleet
 from tritonpack.project.models import Model
 from tritonpack.project.targets import Target
+from tritonpack.project.values import Location
 from tritonpack.records import Settings
 
 PROJECT_FILE = "tritonpack.toml"
@@ -34,12 +36,37 @@ class Project(Settings):
     project: Name | None = None
     models: dict[Name, Model] = {}
     targets: dict[Name, Target] = {}
+    cache: Location | None = None
+    fleet: Fleet | None = None
+
+    def built_for(self, target: Target) -> "Project":
+        """With a plan for each of the target's GPUs, where this machine's own will not do."""
+        if len(target.gpus) < 2 and not self.fleet:
+            return self
+        models = {
+            name: model.model_copy(update={"gpus": model.gpus or target.gpus})
+            for name, model in self.models.items()
+        }
+        fleet = self.fleet and self.fleet.model_copy(
+            update={"image": self.fleet.image or _image_for([target])}
+        )
+        return self.model_copy(update={"models": models, "fleet": fleet})
+
+    @property
+    def builder_image(self) -> str | None:
+        return (self.fleet.image or _image_for(self.targets.values())) if self.fleet else None
 
     def target(self, name: str) -> Target:
         if name not in self.targets:
             fix = suggest(name, self.targets) if self.targets else f"add a [targets.{name}] table"
             raise UsageError(f'there is no target "{name}"', where=PROJECT_FILE, fix=fix)
         return self.targets[name]
+
+
+def _image_for(targets: Iterable[Target]) -> str | None:
+    """NVIDIA's TensorRT and Triton images of one month hold the same TensorRT."""
+    releases = {target.triton for target in targets if target.triton}
+    return f"nvcr.io/nvidia/tensorrt:{releases.pop()}-py3" if len(releases) == 1 else None
 
 
 def load_project(folder: Path | str = ".") -> Project:

@@ -2,16 +2,23 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, ByteSize, Field, model_validator
 
-from tritonpack.model.signature import DimRange, ShapeRange
-from tritonpack.model.tolerance import Tolerance
+from tritonpack.engine.facts import HardwareCompatibility
+from tritonpack.model.signature import DimRange, Image, ShapeRange
+from tritonpack.model.tolerance import Precision, Tolerance
 from tritonpack.project.llm import Llm
-from tritonpack.project.values import Location, ProjectPath, Text, Texts
+from tritonpack.project.values import Capabilities, Location, ProjectPath, Text, Texts
 from tritonpack.records import Settings
 
 Backend = Literal["tensorrt", "tensorrt-rtx", "onnxruntime", "tensorrt-llm"]
 MAX_BATCH_SIZE = 2**16
+ENGINE_KEYS = {
+    *("plugins", "split_profiles", "cuda_graphs", "workspace", "optimization_level"),
+    *("hardware_compatibility", "version_compatible", "gpus"),
+}
+"""They steer TensorRT, so a model for onnxruntime may hold them but has no use for them."""
+ONNX_KEYS = {"precision", "dims", "shape_values", "fp16_inputs", "uint8_images", *ENGINE_KEYS}
 
 
 class Step(Settings):
@@ -34,6 +41,7 @@ class Model(Settings):
     source: Location | None = None
     sha256: str | None = Field(None, pattern=r"^[0-9a-fA-F]{64}$")
     backend: Backend = "tensorrt"
+    precision: Precision | Literal["auto"] | None = None
     max_batch_size: int | None = Field(None, ge=0, le=MAX_BATCH_SIZE, strict=True)
     dims: dict[str, Annotated[DimRange, BeforeValidator(_dim_range)]] = {}
     shape_values: dict[str, ShapeRange] = {}
@@ -46,6 +54,16 @@ class Model(Settings):
     triton: dict[str, Any] = {}
     llm: Llm | None = None
 
+    fp16_inputs: bool = False
+    uint8_images: dict[str, Image] = {}
+    split_profiles: bool = True
+    cuda_graphs: bool = True
+    workspace: ByteSize | None = None
+    optimization_level: int | None = Field(None, ge=0, le=5, strict=True)
+    hardware_compatibility: HardwareCompatibility = "none"
+    version_compatible: bool = False
+    gpus: Capabilities = ()
+
     steps: tuple[Annotated[Step, BeforeValidator(_step)], ...] = ()
     outputs: Texts = ()
     tokenizer: Location | None = None
@@ -54,11 +72,7 @@ class Model(Settings):
     def _one_kind(self) -> Self:
         if bool(self.source) == bool(self.steps):
             raise ValueError("a model needs either `source`, or `steps` if it is an ensemble")
-        foreign = (
-            {"sha256", "backend", "dims", "shape_values", "plugins"}
-            if self.steps
-            else {"outputs", "tokenizer"}
-        )
+        foreign = {"sha256", "backend", *ONNX_KEYS} if self.steps else {"outputs", "tokenizer"}
         if misplaced := sorted(foreign & self.model_fields_set):
             needed = "source" if self.steps else "steps"
             raise ValueError(f"{', '.join(misplaced)}: only for a model with `{needed}`")

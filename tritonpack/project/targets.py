@@ -12,17 +12,21 @@ class Tir(Settings):
     endpoint_id: int
 
 
-class Kubernetes(Settings):
-    deployment: str
+class ClusterAccess(Settings):
     namespace: str | None = None
     context: str | None = None
     kubeconfig: ProjectPath | None = None
+
+
+class Kubernetes(ClusterAccess):
+    deployment: str
 
 
 class Target(Settings):
     store: Location
     endpoint_url: str | None = None
     state: Location | None = None
+    store_ca_cert: ProjectPath | None = None
 
     http: Texts = ()
     grpc: Texts = ()
@@ -33,7 +37,6 @@ class Target(Settings):
     ca_cert: ProjectPath | None = None
     client_cert: ProjectPath | None = None
     client_key: ProjectPath | None = None
-    load_balanced: bool = False
 
     roll: Literal["load", "poll", "tir", "kubernetes", "command"] | None = None
     timeout: float = Field(900, gt=0, allow_inf_nan=False)

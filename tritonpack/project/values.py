@@ -23,3 +23,8 @@ Texts = Annotated[
 ProjectPath = Annotated[Path, AfterValidator(_beside_project_file)]
 Location = Annotated[Text, AfterValidator(_locate)]
 """An address with a scheme, or a path."""
+Capabilities = Annotated[
+    tuple[Annotated[str, StringConstraints(pattern=r"^\d{1,2}\.\d$")], ...],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value),
+]
+"""Compute capabilities, such as "8.9"."""

@@ -1,6 +1,6 @@
 """Write a config from a model's real signature."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tritonpack.engine.facts import EngineFacts
@@ -37,6 +37,20 @@ def add_engine_instances(config: Config, plans: Sequence[EngineFacts]) -> None:
     )
     profiles = [str(index) for index in range(len(plans[0].profiles))]
     config.instance_group.add(kind="KIND_GPU", count=2 if room else 1, profile=profiles)
+
+
+def add_cuda_graphs(config: Config, graphs: Sequence[Mapping[str, tuple[int, ...]]]) -> None:
+    """Left to itself, Triton records graphs only for a batch of 1 and a full one."""
+    batched = config.max_batch_size > 0
+    if not graphs or any(tensor.HasField("reshape") for tensor in config.input):
+        return
+    config.optimization.cuda.graphs = True
+    for shapes in graphs:
+        batch_size = next(iter(shapes.values()))[0] if batched else 0
+        if batch_size <= config.max_batch_size:
+            spec = config.optimization.cuda.graph_spec.add(batch_size=batch_size)
+            for name, shape in shapes.items():
+                spec.input[name].dim[:] = shape[batched:]
 
 
 def add_warmup(

@@ -29,7 +29,7 @@ def served_versions(config: Config, present: Iterable[int]) -> list[int]:
             return [version for version in versions if version in policy.specific.versions]
         case "latest":
             return versions[max(0, len(versions) - policy.latest.num_versions) :]
-    return versions[-1:]
+    return versions if config.HasField("version_policy") else versions[-1:]  # an empty policy serves all
 
 
 @dataclass(frozen=True)

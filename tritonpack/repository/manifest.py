@@ -30,7 +30,7 @@ class FileDigest(Record):
 class Parity(Record):
     """How the built model compared with its reference answers."""
 
-    outcome: Literal["passed", "not run", "not needed"]
+    outcome: Literal["passed", "not run", "not proved", "not needed"]
     detail: str
     largest_error: float | None = None
     relative_error: float | None = None
@@ -49,6 +49,12 @@ class Manifest(Stored):
     settings: dict[str, JsonValue] = {}
     signature: Signature | None = None
     precision: str | None = None
+    kept_in_fp32: dict[str, str] = {}
+    """The nodes that were not converted, with the reason for each."""
+    candidates: dict[str, str] = {}
+    """For `auto`, how each precision fared."""
+    server_flags: tuple[str, ...] = ()
+    """What Triton must be started with to load this model."""
     batching: str = ""
     """How batching was proved, or why it is off."""
     plans: dict[str, EngineFacts] = {}

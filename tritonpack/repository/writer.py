@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tritonpack.files import digest_bytes, digest_file
 from tritonpack.repository.config import CONFIG, Config, format_config, pin_versions, schema
+from tritonpack.repository.digests import remembered_digest
 from tritonpack.repository.layout import ModelFolder
 from tritonpack.repository.manifest import MANIFEST, FileDigest, Manifest
 
@@ -53,7 +54,7 @@ def stage(draft: Draft, folder: Path, version: int) -> Manifest:
 def is_whole(model: ModelFolder, version: int, manifest: Manifest) -> bool:
     files = {model.path / str(version) / name: digest for name, digest in manifest.files.items()}
     files |= {model.path / name: digest for name, digest in manifest.shared_files.items()}
-    return all(path.is_file() and digest_file(path) == digest.blake3 for path, digest in files.items())
+    return all(path.is_file() and remembered_digest(path) == digest.blake3 for path, digest in files.items())
 
 
 def bring_over(staged: Path, repository: Path) -> dict[Path, Path]:

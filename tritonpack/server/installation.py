@@ -10,6 +10,9 @@ from pathlib import Path
 
 from tritonpack.errors import TritonpackError
 
+PLAN_OPTIONS_VARIABLE = "TRITONPACK_PLAN_OPTIONS"
+"""What the native TensorRT backend takes from --backend-config, which Python-based ones never see."""
+
 _INSTALL = "install tritonpack with its `serve` extra, on Linux with glibc 2.35 or later"
 _BACKENDS = {"onnxruntime": "onnx_backend", "tensorrt": "plan_backend"}
 

@@ -12,7 +12,7 @@ from tritonpack.store.ensembles import with_versions
 from tritonpack.store.garbage import Collection, find_garbage
 from tritonpack.store.job import Job
 from tritonpack.store.journal import Journal
-from tritonpack.store.ledger import Goal, Outcome
+from tritonpack.store.ledger import Goal, Outcome, Verb
 from tritonpack.store.local import LocalRepository
 from tritonpack.store.local_files import Hasher
 from tritonpack.store.lock import LOCK_TIMEOUT, Lock
@@ -146,6 +146,9 @@ class Publisher:
             return undo.one_step() if to is None else undo.back_to(to)
 
         return self._release(wish, Snapshot(self.store))
+
+    def no_change(self, verb: Verb, note: str) -> Publication:
+        return self._release(lambda _: Wish(verb, {}, note=note), Snapshot(self.store))
 
     def undo(self, release: int) -> Publication:
         """Roll back exactly this release, finished or not. Once that is done, it changes nothing."""

@@ -10,6 +10,7 @@ from tritonpack.endpoint.client import Client
 from tritonpack.endpoint.connection import Connection, http_url
 from tritonpack.endpoint.grpc_client import GrpcClient
 from tritonpack.endpoint.http_client import HttpClient
+from tritonpack.endpoint.roll import tir
 from tritonpack.errors import TritonpackError, UsageError, suggest
 from tritonpack.files import read_text
 from tritonpack.project.file import PROJECT_FILE, find_target, load_project
@@ -96,11 +97,9 @@ def connection_to(target: Target, token: str | None = None, timeout: float = 60)
 
 def _read_token(target: Target) -> str:
     if not target.token_file:
-        return (
-            _variable(target.token_env, "token_env")
-            if target.token_env
-            else os.environ.get(TOKEN_VARIABLE, "")
-        )
+        if target.token_env:
+            return _variable(target.token_env, "token_env")
+        return os.environ.get(tir.TOKEN_VARIABLE if target.roll == "tir" else TOKEN_VARIABLE, "")
     try:
         if token := read_text(target.token_file, _MAX_TOKEN_BYTES).strip():
             return token

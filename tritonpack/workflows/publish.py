@@ -37,6 +37,7 @@ def publish(
         from tritonpack.workflows.stores import resolve_store
 
         found = resolve_store(store, **access)
+        found.require_room(Path(repository), progress)
         platform = found.platform(Platform(triton=triton, tensorrt=tensorrt, gpus=tuple(gpus)))
         rules = Rules(found.project_or(project), bump, replace, prune, platform)
         with Publisher(

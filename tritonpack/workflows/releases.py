@@ -19,7 +19,7 @@ from tritonpack.store.results import Publication
 from tritonpack.store.served import read_current
 from tritonpack.store.status import Status, read_status
 from tritonpack.store.store import Store
-from tritonpack.workflows.stores import Access, resolve_store
+from tritonpack.workflows.stores import Access, Resolved, resolve_store
 
 
 class History(Record):
@@ -30,8 +30,14 @@ class History(Record):
 
 
 def status(store: str | Path, *, project: str | None = None, **access: Unpack[Access]) -> Status:
-    """What the records say, and where the store differs from them."""
-    return read_status(resolve_store(store, **access).store, project)
+    """What the records say, and where the store differs from them. For a target, what its replicas serve too."""
+    found = resolve_store(store, **access)
+    recorded = read_status(found.store, project)
+    if not (found.target and found.target.http):
+        return recorded
+    from tritonpack.workflows.deploy.status import with_replicas
+
+    return with_replicas(recorded, found.target)
 
 
 def history(
@@ -71,10 +77,35 @@ def rollback(
     progress: Progress = silent,
     **access: Unpack[Access],
 ) -> Publication:
-    """Undo the release being served, or return to release `to`. It needs no local files."""
+    """Undo the release being served, or return to release `to`. It needs no local files.
+
+    A target with a `roll` is rolled and verified too.
+    """
     found = resolve_store(store, **access)
+    project = found.project_or(project)
+    last = read_current(found.store, project).releases[-1:]
+    # A rollback whose servers were never verified is finished before another goes further back.
+    is_pending = (
+        to is None
+        and not models
+        and any((one.verb, one.outcome) == ("rollback", "deploying") for one in last)
+    )
+
+    def change(publisher: Publisher) -> Publication:
+        if is_pending and _rolls(found):
+            return publisher.no_change("rollback", f"finishes release {last[0].number}")
+        return publisher.rollback(to=to, models=models, project=project)
+
+    if _rolls(found) and not dry_run:
+        from tritonpack.workflows.deploy.verbs import roll_back
+
+        return roll_back(found, change, project, lock_timeout, progress)
     with Publisher(found.store, dry_run=dry_run, lock_timeout=lock_timeout, progress=progress) as publisher:
-        return publisher.rollback(to=to, models=models, project=found.project_or(project))
+        return change(publisher)
+
+
+def _rolls(found: Resolved) -> bool:
+    return bool(found.target and found.target.roll)
 
 
 def promote(
@@ -94,14 +125,25 @@ def promote(
     progress: Progress = silent,
     **access: Unpack[Access],
 ) -> Publication:
-    """Copy the release that one store serves to another. `state` is the destination's."""
+    """Copy the release that one store serves to another. `state` is the destination's.
+
+    A target with a `roll` is rolled and verified too, and rolled back if that fails.
+    """
     source_access = access.copy()
     source_access["state"] = None
     origin, found = resolve_store(source, **source_access), resolve_store(destination, **access)
     platform = found.platform(Platform(triton=triton, tensorrt=tensorrt, gpus=tuple(gpus)))
     rules = Rules(found.project_or(origin.project_or(project)), bump, replace, prune, platform)
-    with Publisher(found.store, dry_run=dry_run, lock_timeout=lock_timeout, progress=progress) as publisher:
+
+    def change(publisher: Publisher) -> Publication:
         return publisher.promote(origin.store, rules, models=models)
+
+    if _rolls(found) and not dry_run:
+        from tritonpack.workflows.deploy.verbs import promote_to
+
+        return promote_to(found, change, lock_timeout, progress)
+    with Publisher(found.store, dry_run=dry_run, lock_timeout=lock_timeout, progress=progress) as publisher:
+        return change(publisher)
 
 
 def pull(

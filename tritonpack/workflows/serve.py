@@ -1,7 +1,10 @@
+import json
+from collections.abc import Sequence
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError
 from tritonpack.progress import Progress, silent
+from tritonpack.server.installation import PLAN_OPTIONS_VARIABLE
 from tritonpack.server.triton import ControlMode, LocalTriton
 from tritonpack.workflows.stores import resolve_store
 
@@ -14,6 +17,8 @@ def serve(
     grpc_port: int = 8001,
     model_control_mode: ControlMode = "none",
     repository_poll_secs: int = 15,
+    plugins: Sequence[Path] = (),
+    version_compatible: bool = False,
     endpoint_url: str | None = None,
     project_dir: str | Path = ".",
     progress: Progress = silent,
@@ -22,9 +27,13 @@ def serve(
     store = resolve_store(repository, endpoint_url=endpoint_url, project_dir=project_dir).store
     if "://" not in store.triton_address and not Path(store.triton_address).is_dir():
         raise TritonpackError("there is no such folder", where=repository, fix="run  tritonpack build  first")
+    plan_options = {
+        "plugins": [str(path.resolve()) for path in plugins],
+        "version_compatible": version_compatible,
+    }
     return LocalTriton(
         store.triton_address,
-        environment=store.triton_environment(),
+        environment=store.triton_environment() | {PLAN_OPTIONS_VARIABLE: json.dumps(plan_options)},
         host=host,
         http_port=http_port,
         grpc_port=grpc_port,

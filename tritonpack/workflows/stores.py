@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
+from tritonpack.progress import Event, Progress
 from tritonpack.repository.compatibility import Platform
 from tritonpack.store.store import Store, open_store
 
@@ -26,6 +27,8 @@ class Resolved:
     target: "Target | None" = None
     project: str | None = None
     """The project's name, where the argument named one of its targets."""
+    target_name: str = ""
+    project_dir: Path = Path()
 
     def project_or(self, asked: str | None) -> str | None:
         return self.project if asked is None else asked
@@ -34,6 +37,16 @@ class Resolved:
         """What the target declares, except where `asked` says otherwise."""
         declared = self.target.model_dump(include=set(Platform.model_fields)) if self.target else {}
         return Platform(**declared | (asked.model_dump(exclude_defaults=True) if asked else {}))
+
+    def require_room(self, repository: Path, progress: Progress) -> None:
+        """Refuse a language model that the target's `gpu_memory` cannot hold."""
+        if self.target and self.target.gpu_memory:
+            from tritonpack.workflows.check import check_gpu_memory
+
+            report = check_gpu_memory(repository, self.target.gpu_memory)
+            report.raise_for_errors()
+            for finding in report.findings:
+                progress(Event(finding.as_error().problem, warning=True))
 
 
 def resolve_store(
@@ -57,6 +70,6 @@ def resolve_store(
         target.store,
         endpoint_url=endpoint_url or target.endpoint_url,
         state=state or target.state,
-        ca_cert=ca_cert or target.ca_cert,
+        ca_cert=ca_cert or target.store_ca_cert,
     )
-    return Resolved(opened, target, project.project)
+    return Resolved(opened, target, project.project, str(store), Path(project_dir))

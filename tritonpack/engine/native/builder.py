@@ -18,18 +18,14 @@ def build_plan(request: PlanRequest, progress: Progress) -> Signature:
     # The flag's number differs between versions.
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, LOG)
-    if request.weights_beside:
-        content: Any = request.onnx.read_bytes()
-        parsed = parser.parse(content, str(request.weights_beside))
-    else:
-        parsed = parser.parse_from_file(str(request.onnx))
-    if not parsed:
+    if not parser.parse_from_file(str(request.onnx)):
         raise_all([_parse_error(parser.get_error(index)) for index in range(min(parser.num_errors, 5))])
         raise LOG.failure("TensorRT cannot parse the model")
     signature = network_signature(network)
     _require_shape_values(signature, request)
 
     config = builder.create_builder_config()
+    _apply_options(config, request)
     for profile in request.profiles:
         _add_profile(builder, config, profile, signature)
     config.progress_monitor = monitor = _Monitor(progress)
@@ -46,6 +42,32 @@ def build_plan(request: PlanRequest, progress: Progress) -> Signature:
         timings: Any = config.get_timing_cache().serialize()
         request.timing_cache.write_bytes(timings)
     return signature
+
+
+def _apply_options(config: trt.IBuilderConfig, request: PlanRequest) -> None:
+    if request.workspace is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, request.workspace)
+    if request.optimization_level is not None:
+        config.builder_optimization_level = request.optimization_level
+    if request.version_compatible:
+        config.set_flag(trt.BuilderFlag.VERSION_COMPATIBLE)
+    if request.hardware_compatibility == "ampere-plus":
+        config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.AMPERE_PLUS
+    if request.hardware_compatibility == "same-compute-capability":
+        config.hardware_compatibility_level = trt.HardwareCompatibilityLevel.SAME_COMPUTE_CAPABILITY
+    if request.compute_capability:
+        _target_another_gpu(trt, config, request.compute_capability)
+
+
+def _target_another_gpu(rtx: Any, config: Any, capability: str) -> None:
+    known = rtx.ComputeCapability.__members__
+    if (name := f"SM{capability.replace('.', '')}") not in known:
+        fix = "build on such a GPU with the same shared `cache`, or with --on kubernetes"
+        raise TritonpackError(
+            f"TensorRT-RTX cannot build for compute capability {capability} from here", fix=fix
+        )
+    config.num_compute_capabilities = 1
+    config.set_compute_capability(known[name], 0)
 
 
 def _parse_error(error: trt.ParserError) -> TritonpackError:

@@ -1,75 +1,20 @@
-"""Load a plan and run it."""
+"""Run an engine."""
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from tritonpack.engine import cuda
-from tritonpack.engine.facts import EngineFacts
-from tritonpack.engine.library import require_version
-from tritonpack.engine.native.api import BUILDER, IS_RTX, LOG, trt
-from tritonpack.engine.native.bindings import engine_profiles, engine_signature
+from tritonpack.engine.native.api import IS_RTX, LOG, trt
+from tritonpack.engine.native.engine import Engine
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Array, Arrays, numpy_type
 
-Shapes = dict[str, tuple[int, ...]]
-
-
-def load_plugins(libraries: Iterable[Path]) -> None:
-    logger: Any = LOG
-    trt.init_libnvinfer_plugins(logger, "")
-    for library in libraries:
-        if not trt.get_plugin_registry().load_library(str(library)):
-            raise LOG.failure(f"cannot load the plugin library {library}", "build it for this TensorRT")
-
-
-class Engine:
-    """A plan on a GPU."""
-
-    def __init__(self, plan: Path, device: int = 0, *, allow_host_code: bool = False) -> None:
-        self.cuda_context = cuda.use_gpu(device)
-        self._runtime = trt.Runtime(LOG)
-        self._runtime.engine_host_code_allowed = allow_host_code
-        content: Any = plan.read_bytes()
-        self._weights = len(content)
-        self.native = self._runtime.deserialize_cuda_engine(content)
-        if self.native is None:
-            fix = "build it again with this TensorRT, on this kind of GPU"
-            raise LOG.failure(f"TensorRT {require_version(BUILDER)} cannot load the plan", fix)
-        self.signature = engine_signature(self.native)
-        self.profiles = engine_profiles(self.native, self.signature)
-
-    def facts(self, buffer_bytes: int = 0) -> EngineFacts:
-        activations = map(self.native.get_device_memory_size_for_profile_v2, range(len(self.profiles)))
-        return EngineFacts(
-            builder=BUILDER,
-            tensorrt_version=require_version(BUILDER),
-            gpu=cuda.find_gpu(),
-            bindings_from="engine",
-            signature=self.signature,
-            profiles=self.profiles,
-            instance_memory=self._weights + sum(activations) + buffer_bytes,
-        )
-
-    def create_context(self) -> trt.IExecutionContext:
-        if IS_RTX:
-            # By default RTX compiles kernels for each new shape while serving, which stalls requests.
-            rtx: Any = trt
-            native: Any = self.native
-            config = native.create_runtime_config()
-            config.dynamic_shapes_kernel_specialization_strategy = (
-                rtx.DynamicShapesKernelSpecializationStrategy.NONE
-            )
-            context: trt.IExecutionContext = native.create_execution_context(config)
-        else:
-            context = self.native.create_execution_context()
-        if context is None:
-            raise LOG.failure("TensorRT cannot start the engine", "lower max_batch_size or the ranges")
-        return context
+Shapes = Mapping[str, tuple[int, ...]]
+Key = frozenset[tuple[str, tuple[int, ...]]]
 
 
 class _GrowingOutput(trt.IOutputAllocator):
@@ -89,7 +34,7 @@ class _GrowingOutput(trt.IOutputAllocator):
 
 
 @dataclass
-class _Launch:
+class Launch:
     """One execution context, and the shapes to which it is set."""
 
     context: Any
@@ -101,13 +46,22 @@ class _Launch:
 class Runner:
     """One instance of an engine: a stream, buffers, and an execution context for each profile."""
 
-    def __init__(self, engine: Engine, profiles: Sequence[int] | None = None) -> None:
+    def __init__(self, engine: Engine, profiles: Sequence[int] = (), graphs: Iterable[Shapes] = ()) -> None:
+        """Inputs of the shapes in `graphs` are run by a CUDA graph from their second time on."""
         self.engine = engine
         self.stream = int(cuda.call("cuStreamCreate", 1))
         self._types = {tensor.name: numpy_type(tensor.dtype) for tensor in engine.signature.tensors}
         self._buffers = {name: cuda.Buffer() for name in self._types}
         self._on_host = {tensor.name for tensor in engine.signature.tensors if tensor.is_shape_tensor}
-        self._launches = {index: self._start(index) for index in profiles or range(len(engine.profiles))}
+        self._profiles = list(profiles or range(len(engine.profiles)))
+        self._launches: dict[tuple[int, bool], Launch] = {}
+        self._graph_keys = set() if self._on_host else {frozenset(shapes.items()) for shapes in graphs}
+        self._graphs: dict[Key, tuple[cuda.Graph, Arrays]] = {}
+
+    def start_all(self) -> None:
+        """Make the execution contexts now, and not when a request first needs one."""
+        for profile in self._profiles:
+            self._launch(profile, specialised=False)
 
     @property
     def buffer_bytes(self) -> int:
@@ -116,69 +70,34 @@ class Runner:
     def run(self, pieces: Mapping[str, Sequence[Array]]) -> Arrays:
         """Join each input's pieces along axis 0 and run once. The next run overwrites the result."""
         cuda.call("cuCtxSetCurrent", self.engine.cuda_context)
-        inputs = {name: self._stage(name, parts) for name, parts in pieces.items()}
-        launch = self._choose(inputs)
-        self._bind(launch, {name: array.shape for name, array in inputs.items()})
-        for name in inputs.keys() - self._on_host:
-            buffer = self._buffers[name]
-            cuda.call("cuMemcpyHtoDAsync", buffer.device, buffer.host, inputs[name].nbytes, self.stream)
-        self._enqueue(launch)
-        outputs = {}
-        for name, shape in launch.outputs.items():
-            buffer = self._buffers[name]
-            outputs[name] = buffer.view(
-                self._types[name], launch.growing[name].shape if -1 in shape else shape
-            )
-            if name not in self._on_host:
-                cuda.call("cuMemcpyDtoHAsync", buffer.host, buffer.device, outputs[name].nbytes, self.stream)
+        inputs = self.stage(pieces)
+        key = frozenset((name, array.shape) for name, array in inputs.items())
+        if key in self._graphs:
+            graph, outputs = self._graphs[key]
+            graph.launch()
+        else:
+            launch = self.bind(inputs, specialised=key in self._graph_keys)
+            outputs = self.enqueue(launch)
+            if key in self._graph_keys:
+                self._capture(key, launch, outputs)
         cuda.call("cuStreamSynchronize", self.stream)
         return outputs
 
-    def _start(self, profile: int) -> _Launch:
-        context = self.engine.create_context()
-        if not context.set_optimization_profile_async(profile, self.stream):
-            raise LOG.failure(f"the engine cannot use profile {profile}")
-        return _Launch(context)
+    def stage(self, pieces: Mapping[str, Sequence[Array]]) -> Arrays:
+        return {name: self._stage(name, parts) for name, parts in pieces.items()}
 
-    def _stage(self, name: str, parts: Sequence[Array]) -> Array:
-        shape = (sum(map(len, parts)), *parts[0].shape[1:])
-        self._reserve(name, shape)
-        staged = self._buffers[name].view(self._types[name], shape)
-        return np.concatenate(parts, out=staged)
-
-    def _reserve(self, name: str, shape: tuple[int, ...]) -> None:
-        if self._buffers[name].reserve(math.prod(shape) * self._types[name].itemsize):
-            for launch in self._launches.values():
-                launch.inputs = {}
-
-    def _choose(self, inputs: Arrays) -> _Launch:
-        """Like Triton: of the profiles that hold these shapes, the one whose usual shapes are nearest."""
-        sizes = {name: one.tolist() if name in self._on_host else one.shape for name, one in inputs.items()}
-        distances = {
-            index: sum(
-                abs(a - b) for name in sizes for a, b in zip(sizes[name], profile[name].opt, strict=True)
-            )
-            for index, profile in enumerate(self.engine.profiles)
-            if index in self._launches and all(profile[name].holds(sizes[name]) for name in sizes)
-        }
-        if not distances:
-            found = ", ".join(f"{name} {list(size)}" for name, size in sizes.items())
-            raise TritonpackError(
-                f"no profile of the engine holds {found}", fix="widen the ranges and rebuild"
-            )
-        return self._launches[min(distances, key=distances.__getitem__)]
-
-    def _bind(self, launch: _Launch, shapes: Shapes) -> None:
+    def bind(self, inputs: Arrays, *, specialised: bool) -> Launch:
+        launch = self._launch(self._choose(inputs), specialised and IS_RTX)
+        shapes = {name: array.shape for name, array in inputs.items()}
         if shapes == launch.inputs and not self._on_host:
-            return
-        context = launch.context
+            return launch
+        context, launch.inputs = launch.context, {}
         for name, shape in shapes.items():
             context.set_input_shape(name, shape)
             context.set_tensor_address(name, self._address(name))
         try:
             context.infer_shapes()
         except RuntimeError:
-            launch.inputs = {}
             raise LOG.failure("the engine refuses these shapes") from None
         names = [tensor.name for tensor in self.engine.signature.outputs]
         launch.outputs = {name: tuple(context.get_tensor_shape(name)) for name in names}
@@ -191,10 +110,72 @@ class Runner:
                 self._reserve(name, shape)
                 context.set_tensor_address(name, self._address(name))
         launch.inputs = shapes
+        return launch
+
+    def enqueue(self, launch: Launch, *, transfers: bool = True) -> Arrays:
+        """Put one run on the stream. The arrays are filled once the stream has got through it."""
+        for name in launch.inputs.keys() - self._on_host if transfers else ():
+            buffer, size = self._buffers[name], math.prod(launch.inputs[name]) * self._types[name].itemsize
+            cuda.call("cuMemcpyHtoDAsync", buffer.device, buffer.host, size, self.stream)
+        if not launch.context.execute_async_v3(self.stream):
+            raise LOG.failure("the engine failed")
+        outputs = {}
+        for name, shape in launch.outputs.items() if transfers else ():
+            buffer = self._buffers[name]
+            outputs[name] = buffer.view(
+                self._types[name], launch.growing[name].shape if -1 in shape else shape
+            )
+            if name not in self._on_host:
+                cuda.call("cuMemcpyDtoHAsync", buffer.host, buffer.device, outputs[name].nbytes, self.stream)
+        return outputs
+
+    def record(self, launch: Launch, *, transfers: bool = True) -> cuda.Graph | None:
+        """None where the engine has to wait for the GPU in the middle of a run, which no graph can."""
+        if launch.growing or self._on_host:
+            return None
+        return cuda.record_graph(self.stream, lambda: self.enqueue(launch, transfers=transfers))
+
+    def _capture(self, key: Key, launch: Launch, outputs: Arrays) -> None:
+        if graph := self.record(launch):
+            self._graphs[key] = graph, outputs
+        else:
+            self._graph_keys.clear()
+
+    def _launch(self, profile: int, specialised: bool) -> Launch:
+        if (profile, specialised) not in self._launches:
+            context = self.engine.create_context(specialised=specialised)
+            if not context.set_optimization_profile_async(profile, self.stream):
+                raise LOG.failure(f"the engine cannot use profile {profile}")
+            self._launches[profile, specialised] = Launch(context)
+        return self._launches[profile, specialised]
+
+    def _stage(self, name: str, parts: Sequence[Array]) -> Array:
+        shape = (sum(map(len, parts)), *parts[0].shape[1:])
+        self._reserve(name, shape)
+        return np.concatenate(parts, out=self._buffers[name].view(self._types[name], shape))
+
+    def _reserve(self, name: str, shape: tuple[int, ...]) -> None:
+        if self._buffers[name].reserve(math.prod(shape) * self._types[name].itemsize):
+            self._graphs.clear()  # they hold the old addresses, as the contexts do
+            for launch in self._launches.values():
+                launch.inputs = {}
+
+    def _choose(self, inputs: Arrays) -> int:
+        """Like Triton: of the profiles that hold these shapes, the one whose usual shapes are nearest."""
+        sizes = {name: one.tolist() if name in self._on_host else one.shape for name, one in inputs.items()}
+        distances = {
+            index: sum(
+                abs(a - b) for name in sizes for a, b in zip(sizes[name], profile[name].opt, strict=True)
+            )
+            for index, profile in enumerate(self.engine.profiles)
+            if index in self._profiles and all(profile[name].holds(sizes[name]) for name in sizes)
+        }
+        if not distances:
+            found = ", ".join(f"{name} {list(size)}" for name, size in sizes.items())
+            raise TritonpackError(
+                f"no profile of the engine holds {found}", fix="widen the ranges and rebuild"
+            )
+        return min(distances, key=distances.__getitem__)
 
     def _address(self, name: str) -> int:
         return self._buffers[name].host if name in self._on_host else self._buffers[name].device
-
-    def _enqueue(self, launch: _Launch) -> None:
-        if not launch.context.execute_async_v3(self.stream):
-            raise LOG.failure("the engine failed")

@@ -8,10 +8,12 @@ import threading
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tritonpack.engine.facts import EngineFacts
+from tritonpack.engine.facts import EngineFacts, Timing
 from tritonpack.engine.native.api import LOG
 from tritonpack.engine.native.builder import build_plan
-from tritonpack.engine.native.runner import Engine, Runner, load_plugins
+from tritonpack.engine.native.engine import Engine, load_plugins
+from tritonpack.engine.native.runner import Runner, Shapes
+from tritonpack.engine.native.timing import time_engine, time_layers
 from tritonpack.engine.request import PlanRequest
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Arrays
@@ -34,16 +36,30 @@ class Calls:
     def build(self, request: PlanRequest) -> Signature:
         return build_plan(request, self._progress)
 
-    def load(self, plan: Path) -> None:
+    def load(self, plan: Path, graphs: list[Shapes], allow_host_code: bool) -> None:
         self._runner = None
-        self._engine = Engine(plan)
+        self._engine, self._graphs = Engine(plan, allow_host_code=allow_host_code), graphs
 
     def facts(self) -> EngineFacts:
         return self._engine.facts(self._runner.buffer_bytes if self._runner else 0)
 
     def run(self, inputs: Arrays) -> Arrays:
-        self._runner = self._runner or Runner(self._engine)
-        return self._runner.run({name: [array] for name, array in inputs.items()})
+        """Twice, so that the answer of a shape that has a CUDA graph is the graph's."""
+        pieces = {name: [array] for name, array in inputs.items()}
+        self._running().run(pieces)
+        return self._running().run(pieces)
+
+    def time(self, inputs: Arrays, seconds: float, transfers: bool, graph: bool) -> Timing:
+        return time_engine(self._running(), inputs, seconds, transfers=transfers, graph=graph)
+
+    def time_layers(self, inputs: Arrays) -> dict[str, float]:
+        times = time_layers(self._running(), inputs)
+        self._runner = None
+        return times
+
+    def _running(self) -> Runner:
+        self._runner = self._runner or Runner(self._engine, graphs=self._graphs)
+        return self._runner
 
 
 def _read_calls(calls: queue.Queue[Any]) -> None:

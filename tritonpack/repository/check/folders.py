@@ -28,8 +28,6 @@ def check_versions(model: Subject) -> None:
     """Set `model.served` to the versions that Triton loads."""
     numbers = {name: number for name in model.subfolders if (number := _version_of(model, name)) is not None}
     policy = model.config.version_policy
-    if model.config.HasField("version_policy") and not policy.WhichOneof("policy_choice"):
-        policy.all.SetInParent()
     served = model.served = served_versions(model.config, set(numbers.values()))
     for name, number in numbers.items():
         if name != str(number):

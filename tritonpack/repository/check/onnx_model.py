@@ -2,9 +2,6 @@
 
 from pathlib import Path
 
-from pydantic import ValidationError
-
-from tritonpack.errors import TritonpackError
 from tritonpack.model.onnx_file import OnnxFile, read_onnx
 from tritonpack.model.signature import Signature, Tensor
 from tritonpack.repository.check import bindings
@@ -23,7 +20,7 @@ def check_onnx(model: Subject, version: int, path: Path) -> None:
     """Also completes `model.config`."""
     path = path / "model.onnx" if path.is_dir() else path
     file = path.relative_to(model.folder).as_posix()
-    onnx = _read(path)
+    onnx = read_onnx(path)
     with model.reading(path):
         _check_weights(model, onnx)
     if bindings.refuse_uncarried_types(model, _used_tensors(model, onnx.signature), file):
@@ -47,16 +44,6 @@ def check_onnx(model: Subject, version: int, path: Path) -> None:
     inputs = ((claim.place, claim.name) for claim in bindings.claims(model) if claim.role == "input")
     for place, name in repeats(inputs):
         model.error(place, f'the config feeds input "{name}" twice', "keep one of them")
-
-
-def _read(path: Path) -> OnnxFile:
-    onnx = read_onnx(path)
-    try:
-        _ = onnx.signature
-    except ValidationError as error:
-        problem = "the name of a tensor or dimension in this file is not UTF-8 text"
-        raise TritonpackError(problem, fix="export or download it again") from error
-    return onnx
 
 
 def _check_weights(model: Subject, onnx: OnnxFile) -> None:

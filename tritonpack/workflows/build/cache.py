@@ -1,46 +1,149 @@
-"""Compiled models on this machine, by the digest of all that went into them."""
+"""Compiled models by the digest of all that went into them: on this machine, and on a shared shelf."""
 
+import os
 import shutil
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from pydantic import StringConstraints
 
 from tritonpack.errors import TritonpackError
 from tritonpack.files import cache_dir, digest_file, file_lock
+from tritonpack.progress import Event, Progress
 from tritonpack.records import Stored
 from tritonpack.workflows.build.compiled import Compiled
 
+if TYPE_CHECKING:
+    from tritonpack.store.shelf import Shelf
+
 ENTRY = "entry.json"
+_LOCAL_BYTES = 50 * 2**30
+_SECONDS_IN_USE = 24 * 3600
+
+_PlainName = Annotated[str, StringConstraints(pattern=r"^\w[\w.-]*$")]
 
 
 class Entry(Stored):
     compiled: Compiled
-    files: dict[str, str]
+    files: dict[_PlainName, _PlainName]
     """BLAKE3 by file name."""
 
 
-def compile_once(key: str, compile_into: Callable[[Path], Compiled]) -> tuple[Compiled, Path]:
-    """The cached result and its folder. An entry is written last and verified on use, so none is half done."""
-    folder = cache_dir("plans") / key
-    with file_lock(folder):
-        if not (entry := read_entry(folder)):
-            shutil.rmtree(folder, ignore_errors=True)
-            folder.mkdir()
-            try:
-                compiled = compile_into(folder)
-                entry = Entry(
-                    compiled=compiled, files={one.name: digest_file(one) for one in folder.iterdir()}
-                )
-                (folder / ENTRY).write_bytes(entry.dump())
-            except BaseException:
-                shutil.rmtree(folder, ignore_errors=True)
-                raise
-    return entry.compiled, folder
+class Cache:
+    """An entry is written last and verified on every use, so a failed or killed build leaves none."""
+
+    def __init__(self, shared: str | None = None) -> None:
+        self._shared = shared
+
+    @cached_property
+    def shelf(self) -> "Shelf | None":
+        if not self._shared:
+            return None
+        from tritonpack.store.shelf import Shelf
+
+        return Shelf(self._shared)
+
+    def find(self, key: str, progress: Progress) -> tuple[Compiled, Path] | None:
+        folder = cache_dir("plans") / key
+        with file_lock(folder):
+            entry = self._find(folder, progress)
+        return (entry.compiled, folder) if entry else None
+
+    def compile_once(
+        self, key: str, compile_into: Callable[[Path], Compiled], progress: Progress
+    ) -> tuple[Compiled, Path]:
+        folder = cache_dir("plans") / key
+        with file_lock(folder):
+            if not (entry := self._find(folder, progress)):
+                with _filling(folder):
+                    compiled = compile_into(folder)
+                    entry = Entry(
+                        compiled=compiled, files={one.name: digest_file(one) for one in folder.iterdir()}
+                    )
+                    (folder / ENTRY).write_bytes(entry.dump())
+                self._share(folder, entry, progress, replace=True)
+                if compiled.plans:
+                    _evict_old_entries()
+        return entry.compiled, folder
+
+    @contextmanager
+    def timings(self, key: str, scratch: Path, progress: Progress) -> Iterator[Path]:
+        """A copy of TensorRT's timing cache, which replaces the kept one if the block ends well."""
+        kept, copy = cache_dir("timings") / key, scratch / "timings"
+        with _tolerating_outage(progress):
+            if self.shelf:
+                self.shelf.download(f"timings/{key}", copy)
+        if kept.is_file() and not copy.is_file():
+            shutil.copyfile(kept, copy)
+        yield copy
+        if copy.is_file():
+            with file_lock(kept):
+                shutil.copyfile(copy, kept.with_suffix(".part")).replace(kept)
+            with _tolerating_outage(progress):
+                if self.shelf:
+                    self.shelf.upload(f"timings/{key}", copy)
+
+    def _find(self, folder: Path, progress: Progress) -> Entry | None:
+        if entry := _read_entry(folder):
+            os.utime(folder)
+            progress(Event("taken from the cache"))
+            self._share(folder, entry, progress)
+            return entry
+        with _tolerating_outage(progress):
+            if self.shelf and (content := self.shelf.read(f"plans/{folder.name}/{ENTRY}")):
+                with _filling(folder):
+                    for name, digest in Entry.parse(content, self.shelf.address).files.items():
+                        self.shelf.download(f"plans/{folder.name}/{digest}", folder / name)
+                    (folder / ENTRY).write_bytes(content)
+                    if not (entry := _read_entry(folder)):
+                        raise TritonpackError("its files do not match their digests")
+                progress(Event("taken from the shared cache"))
+                return entry
+        return None
+
+    def _share(self, folder: Path, entry: Entry, progress: Progress, *, replace: bool = False) -> None:
+        """Files are named by their digests, so that two machines that build at once cannot mix their entries."""
+        with _tolerating_outage(progress):
+            if self.shelf and (replace or not self.shelf.read(f"plans/{folder.name}/{ENTRY}")):
+                for name, digest in entry.files.items():
+                    self.shelf.upload(f"plans/{folder.name}/{digest}", folder / name)
+                self.shelf.write(f"plans/{folder.name}/{ENTRY}", entry.dump())
 
 
-def read_entry(folder: Path) -> Entry | None:
+@contextmanager
+def _filling(folder: Path) -> Iterator[None]:
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir()
+    try:
+        yield
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise
+
+
+@contextmanager
+def _tolerating_outage(progress: Progress) -> Iterator[None]:
+    try:
+        yield
+    except TritonpackError as error:
+        progress(Event(f"the shared cache cannot be used: {error.problem}", warning=True))
+
+
+def _read_entry(folder: Path) -> Entry | None:
     with suppress(OSError, TritonpackError):
         entry = Entry.parse((folder / ENTRY).read_bytes(), folder / ENTRY)
         if all(digest_file(folder / name) == digest for name, digest in entry.files.items()):
             return entry
     return None
+
+
+def _evict_old_entries() -> None:
+    with suppress(OSError):  # another build may be evicting too
+        total, folders = 0, sorted(cache_dir("plans").iterdir(), key=lambda one: -one.stat().st_mtime)
+        for folder in folders:
+            total += sum(file.stat().st_size for file in folder.iterdir())
+            if total > _LOCAL_BYTES and folder.stat().st_mtime < folders[0].stat().st_mtime - _SECONDS_IN_USE:
+                shutil.rmtree(folder)

@@ -11,7 +11,7 @@ from tritonpack.files import digest_file
 from tritonpack.model.sample_files import read_samples
 from tritonpack.model.tolerance import Criteria
 from tritonpack.progress import Progress
-from tritonpack.project.models import Model
+from tritonpack.project.models import ONNX_KEYS, Model
 from tritonpack.repository.config import CONFIG, format_config
 from tritonpack.repository.layout import VERSION_NAME, ModelFolder, is_private
 from tritonpack.repository.manifest import ANSWERS, BUILD_LOG, MANIFEST, Parity
@@ -20,7 +20,7 @@ from tritonpack.repository.writer import Draft
 from tritonpack.workflows.build.compiled import answers_to_keep
 from tritonpack.workflows.build.recipe import Built, Recipe, Run
 
-_FOR_COMPILED_MODELS = {"backend", "max_batch_size", "dims", "shape_values", "plugins"}
+_FOR_COMPILED_MODELS = {"backend", "max_batch_size", *ONNX_KEYS} - {"gpus"}
 
 
 class FolderRecipe(Recipe):

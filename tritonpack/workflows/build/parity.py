@@ -1,6 +1,7 @@
-"""Hold a loaded engine to reference answers."""
+"""Hold a built model to its reference answers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Literal
 
 import numpy as np
 
@@ -14,27 +15,39 @@ from tritonpack.model.tolerance import Criteria
 from tritonpack.repository.manifest import Parity
 
 
-def require_parity(tensorrt: TensorRT, cases: Iterable[Case], criteria: Criteria) -> Parity:
-    signature, total, count = tensorrt.facts().signature, Comparison(), 0
+def compare_cases(run: Callable[[Arrays], Arrays], cases: Iterable[Case], criteria: Criteria) -> Comparison:
+    total = Comparison()
     for case in cases:
-        actual = tensorrt.run(as_bound(case.inputs, signature))
-        comparison = compare(actual, as_bound(case.outputs, signature), criteria)
-        if comparison.mismatches:
-            problem = f"the engine answers otherwise than the source for {describe_shapes(case.inputs)}"
-            fix = "if that is close enough, say so in `tolerance`; or use a higher precision, or onnxruntime"
-            raise TritonpackError(f"{problem}: {'; '.join(comparison.mismatches)}", fix=fix)
-        total, count = total | comparison, count + 1
-    share = f"{total.relative_error:.2%} of the output's scale"
-    detail = f"{count} requests, largest error {total.largest_error:.2g} ({share})"
-    return Parity(
-        outcome="passed",
-        detail=detail,
-        largest_error=total.largest_error,
-        relative_error=total.relative_error,
-    )
+        found = compare(run(case.inputs), case.outputs, criteria)
+        mismatches = tuple(f"for {describe_shapes(case.inputs)}, {mismatch}" for mismatch in found.mismatches)
+        total |= found.model_copy(update={"mismatches": mismatches})
+    return total
 
 
-def as_bound(arrays: Arrays, signature: Signature) -> Arrays:
+def compare_engine(tensorrt: TensorRT, cases: Iterable[Case], criteria: Criteria) -> Comparison:
+    signature = tensorrt.facts().signature
+    bound = (Case(_as_bound(case.inputs, signature), _as_bound(case.outputs, signature)) for case in cases)
+    return compare_cases(tensorrt.run, bound, criteria)
+
+
+def describe_error(comparison: Comparison) -> str:
+    return f"largest error {comparison.largest_error:.2g} ({comparison.relative_error:.2%} of the output's scale)"
+
+
+def parity_from(
+    comparison: Comparison, outcome: Literal["passed", "not run", "not proved"], how: str
+) -> Parity:
+    """Raises if the comparison failed."""
+    if comparison.mismatches:
+        fix = "if that is close enough, say so in `tolerance`; otherwise use --backend onnxruntime"
+        raise TritonpackError(
+            f"the built model answers otherwise than the source: {comparison.mismatches[0]}", fix=fix
+        )
+    errors = comparison.model_dump(include={"largest_error", "relative_error"})
+    return Parity(outcome=outcome, detail=f"{how}; {describe_error(comparison)}", **errors)
+
+
+def _as_bound(arrays: Arrays, signature: Signature) -> Arrays:
     """In the engine's types and ranks: it narrows FP64, and has no scalars."""
     return {
         tensor.name: np.atleast_1d(arrays[tensor.name]).astype(numpy_type(tensor.dtype), copy=False)

@@ -6,29 +6,25 @@ from contextlib import AbstractContextManager
 from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from tritonpack.engine.child import TensorRT, can_load
 from tritonpack.engine.facts import EngineFacts
+from tritonpack.engine.inputs import generate_inputs
 from tritonpack.engine.plan_file import read_plan_header
 from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.files import digest_file
 from tritonpack.model import batching
 from tritonpack.model.answers import Case
-from tritonpack.model.arrays import Arrays, numpy_type
 from tritonpack.model.compare import output_scales
 from tritonpack.model.sample_files import read_samples, split_batches
-from tritonpack.model.samples import Sampler
 from tritonpack.model.tolerance import DEFAULT_SHARE, Criteria
 from tritonpack.progress import Event, Progress
-from tritonpack.project.models import Model
+from tritonpack.project.models import ONNX_KEYS, Model
 from tritonpack.repository.config import schema
 from tritonpack.repository.manifest import ANSWERS, BUILD_LOG, Parity, Source
 from tritonpack.repository.writer import Draft
 from tritonpack.workflows.build import sources
-from tritonpack.workflows.build.cache import compile_once
 from tritonpack.workflows.build.compiled import PLAN, Compiled, answers_to_keep, draft_compiled
-from tritonpack.workflows.build.parity import require_parity
+from tritonpack.workflows.build.parity import compare_engine, parity_from
 from tritonpack.workflows.build.recipe import Built, Recipe, Run, digest_of
 
 _SHARE = DEFAULT_SHARE["fp16"]
@@ -41,8 +37,14 @@ class PlanRecipe(Recipe):
         self._path, self._header = path, read_plan_header(path)
         self._builder = self._header.builder or "tensorrt"
         self._loadable = can_load(self._builder)
-        if settings.backend == "onnxruntime" or settings.dims or settings.shape_values:
-            problem = f"models.{name}: a ready plan keeps the backend and ranges that it was built with"
+        if settings.backend == "onnxruntime" or ONNX_KEYS & settings.model_fields_set - {
+            "plugins",
+            "version_compatible",
+            "gpus",
+        }:
+            problem = (
+                f"models.{name}: a ready plan keeps the backend, precision and ranges that it was built with"
+            )
             raise UsageError(problem, where=path, fix="leave them out, or give the ONNX file as the source")
         if not (self._loadable or settings.max_batch_size or {"input", "output"} <= settings.triton.keys()):
             what = "an Ultralytics export, a plan behind a JSON header" if self._header.offset else "a plan"
@@ -66,7 +68,7 @@ class PlanRecipe(Recipe):
     def draft(self, built: Mapping[str, Built], progress: Progress) -> Draft:
         if self._header.offset:
             progress(Event("this is an Ultralytics export: taking the plan out from behind its JSON header"))
-        compiled, folder = compile_once(self._key, self._compile)
+        compiled, folder = self.workshop.cache.compile_once(self._key, self._compile, progress)
         if compiled.plans:
             return draft_compiled(self, compiled, folder, {PLAN: folder / PLAN}, built)
         bare = schema.ModelConfig(
@@ -101,7 +103,7 @@ class PlanRecipe(Recipe):
                 parity=parity,
             )
         with TensorRT(self._builder, self.settings.plugins) as tensorrt:
-            tensorrt.load(folder / PLAN)
+            tensorrt.load(folder / PLAN, allow_host_code=self.settings.version_compatible)
             limit, why = self._prove_batching(tensorrt)
             parity = self._record_answers(tensorrt, limit, folder)
             facts = tensorrt.facts()
@@ -126,7 +128,7 @@ class PlanRecipe(Recipe):
                 reason=f"the plan's profiles cover batches of 1 to {limit} only", fix=fix
             )
         if not obstacle:
-            pool = _generate(facts, min(limit, max(batching.TRIAL_SIZES)))
+            pool = generate_inputs(facts, min(limit, max(batching.TRIAL_SIZES)))
             obstacle = batching.obstacle_in_behaviour(tensorrt.run, [pool], _SHARE)
         if obstacle and asked:
             problem = f"models.{self.name}: batches of {asked} were asked for, but {obstacle.reason}"
@@ -139,13 +141,15 @@ class PlanRecipe(Recipe):
         if settings.samples:
             given = split_batches(read_samples(settings.samples, facts.signature, settings.expected), limit)
         else:
-            given = [Case(_generate(facts, 1 if limit else None), {})]
+            given = [Case(generate_inputs(facts, 1 if limit else None), {})]
         cases = [case if case.outputs else Case(case.inputs, tensorrt.run(case.inputs)) for case in given]
         scales = output_scales(case.outputs for case in cases)
         criteria = Criteria(tolerance=settings.tolerance, share=_SHARE, scales=scales, rounds=True)
         (folder / ANSWERS).write_bytes(answers_to_keep(cases, limit, criteria).dump())
         if given[0].outputs:
-            return require_parity(tensorrt, cases, criteria)
+            return parity_from(
+                compare_engine(tensorrt, cases, criteria), "passed", "on the GPU, for the samples given"
+            )
         return Parity(
             outcome="not run", detail="there is no source to compare with; the answers are the plan's own"
         )
@@ -160,19 +164,3 @@ def _batch_limit(facts: EngineFacts) -> int:
     ):
         limit = max(limit, high) if low <= limit + 1 else limit
     return limit
-
-
-def _generate(facts: EngineFacts, batch_size: int | None) -> Arrays:
-    """At the first profile's usual shapes. Integers stay at 0 and 1, which fit any table."""
-    usual = facts.profiles[0]
-    values = {one.name: usual[one.name].opt for one in facts.signature.inputs if one.is_shape_tensor}
-    sized = [
-        one.model_copy(update={"shape": (batch_size or usual[one.name].opt[0], *usual[one.name].opt[1:])})
-        for one in facts.signature.inputs
-        if one.name not in values
-    ]
-    indices = {one.name: 2 for one in sized if one.dtype.startswith("INT") and "mask" not in one.name.lower()}
-    types = {one.name: numpy_type(one.dtype) for one in facts.signature.inputs}
-    return Sampler(sized, indices).generate({}) | {
-        name: np.array(one, types[name]) for name, one in values.items()
-    }

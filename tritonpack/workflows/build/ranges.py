@@ -18,6 +18,8 @@ class Sizing:
     batching: str
     """How batching was proved, or why it is off."""
     ranges: dict[str, DimRange]
+    batch_sizes: tuple[int, ...] = ()
+    """Of a lone request, of the usual batch and of a full one."""
 
 
 def toml_key(name: str) -> str:
@@ -76,7 +78,12 @@ def decide_sizing(
         problem = f"models.{name}: the batch axis has two limits, {limit} and {stated[-1].max}"
         raise UsageError(problem, fix="keep either max_batch_size or that dimension's range")
     batch = DimRange(min=1, opt=max(1, stated[0].opt) if stated else min(limit, USUAL_BATCH_SIZE), max=limit)
-    return Sizing(limit, proof, settings.dims | dict.fromkeys(batch_dims(signature), batch))
+    return Sizing(
+        limit,
+        proof,
+        settings.dims | dict.fromkeys(batch_dims(signature), batch),
+        tuple(sorted({1, batch.opt, limit})),
+    )
 
 
 def _require_ranges(name: str, signature: Signature, ranged: set[str], why: str = "") -> None:

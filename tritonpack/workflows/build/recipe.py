@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tritonpack import __version__
 from tritonpack.errors import UsageError
@@ -21,6 +21,9 @@ from tritonpack.repository.labels import add_labels
 from tritonpack.repository.manifest import ANSWERS, Manifest
 from tritonpack.repository.overrides import apply_overrides, validate_overrides
 from tritonpack.repository.writer import Draft
+
+if TYPE_CHECKING:
+    from tritonpack.workflows.build.workshop import Workshop
 
 REVISION = 1
 """Part of every digest. Raise it only when the same inputs must give another model: it restarts servers."""
@@ -68,6 +71,10 @@ class Recipe(ABC):
     @abstractmethod
     def reference(self, built: Mapping[str, Built]) -> AbstractContextManager[Run]:
         """Gives this model's right answers, in its clients' shapes. Raises where that is not possible here."""
+
+    def prepare(self, workshop: "Workshop") -> None:
+        """Raise if this machine cannot do the build."""
+        self.workshop = workshop
 
     def commands(self) -> list[str]:
         """The shell commands that building or serving this model comes to, for a dry run to show."""

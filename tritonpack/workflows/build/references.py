@@ -1,13 +1,15 @@
 """The cases that an ONNX model's build is held to, and how closely."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from tritonpack.engine.facts import Profile
 from tritonpack.errors import TritonpackError, UsageError, suggest
 from tritonpack.model.answers import Case
+from tritonpack.model.arrays import Arrays
 from tritonpack.model.batching import batch_dims
 from tritonpack.model.compare import output_scales
 from tritonpack.model.sample_files import split_batches
@@ -35,14 +37,35 @@ class References:
             rounds=self.study.computes_in_floats,
         )
 
-    def at_corners(self) -> Iterator[Case]:
-        """Cases at the smallest, usual and largest shapes, where inputs can be generated."""
+    def at_corners(self, profiles: Sequence[Profile]) -> Iterator[Case]:
+        """At the smallest and largest shapes and at each profile's usual ones, where inputs can be generated."""
+        if not self.study.generator:
+            return
+        ranges, inputs = self.sizing.ranges.items(), self.study.signature.inputs
+        wanted: list[tuple[Corner, dict[str, int]]] = [
+            (one, {name: getattr(sizes, one) for name, sizes in ranges}) for one in CORNERS
+        ]
+        for profile in profiles:
+            pairs = (
+                pair for one in inputs for pair in zip(one.shape or (), profile[one.name].opt, strict=False)
+            )
+            wanted.append(("opt", {dim: size for dim, size in pairs if isinstance(dim, str)}))
         seen = []
-        for corner in CORNERS if self.study.generator else ():
-            sizes = {name: getattr(sizes, corner) for name, sizes in self.sizing.ranges.items()}
-            if sizes not in seen or self.study.shape_values:
-                seen.append(sizes)
+        for corner, sizes in reversed(wanted):
+            if (key := (sizes, corner if self.study.shape_values else None)) not in seen:
+                seen.append(key)
                 yield self.study.generated(sizes, corner, seed=len(seen) + 10)
+
+    def requests(self, *, real_only: bool) -> list[Arrays]:
+        """For seeing how large values get. Generated ones add padding, which the user's samples may lack."""
+        if not self.study.session:
+            return []
+        requests = [case.inputs for case in self.cases]
+        if self.study.given and self.study.generator and not real_only:
+            batch = dict.fromkeys(batch_dims(self.study.signature), 3) if self.sizing.max_batch_size else {}
+            with suppress(TritonpackError):
+                requests.append(self.study.generated(batch, seed=1).inputs)
+        return requests
 
     def accepts_zeros(self) -> bool:
         if self.study.session and not self.study.shape_values:

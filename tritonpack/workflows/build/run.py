@@ -8,7 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
-from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.errors import TritonpackError, UsageError, collecting, raise_all
 from tritonpack.files import cache_dir, digest_bytes, file_lock
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.project.file import Project, load_project, validate
@@ -19,12 +19,15 @@ from tritonpack.repository.config import CONFIG
 from tritonpack.repository.layout import ModelFolder
 from tritonpack.repository.manifest import Manifest
 from tritonpack.workflows.build import sources
+from tritonpack.workflows.build.cache import Cache
 from tritonpack.workflows.build.recipe import Built, Recipe
 from tritonpack.workflows.build.recipes import choose_recipes
 from tritonpack.workflows.build.schedule import run_in_order
+from tritonpack.workflows.build.workshop import DeferredError, Place, Workshop
 
 DEFAULT_REPOSITORY = "build"
-_PROJECT_WIDE = {"backend"}
+_MODEL_SUFFIXES = {".onnx", ".plan", ".engine", ".trt"}
+_PROJECT_WIDE = {"backend", "precision", "gpus"}
 
 
 class BuiltModel(Record):
@@ -49,6 +52,8 @@ def build(
     name: str | None = None,
     models: Sequence[str] = (),
     project_dir: str | Path = ".",
+    cache: str | None = None,
+    on: Place | None = None,
     dry_run: bool = False,
     progress: Progress = silent,
     **settings: Any,
@@ -56,13 +61,15 @@ def build(
     """Build one model from `source`, or else the project's `models` (all of them by default).
 
     `settings` are the keys of a model in the project file, such as `backend="onnxruntime"`.
-    `output` defaults to the folder `build` in `project_dir`.
+    `output` defaults to the folder `build` in `project_dir`. `cache` is a store for plans that machines share.
+    `on` builds the plans that the cache lacks as jobs.
     """
     project = (
         _project_of_one(str(source), name, settings) if source else _project_with(project_dir, name, settings)
     )
     repository = Path(output or Path(project_dir) / DEFAULT_REPOSITORY)
-    return build_project(project, repository, models=models, dry_run=dry_run, progress=progress)
+    project = project.model_copy(update={"cache": cache or project.cache})
+    return build_project(project, repository, on=on, models=models, dry_run=dry_run, progress=progress)
 
 
 def build_project(
@@ -70,6 +77,8 @@ def build_project(
     repository: Path,
     *,
     models: Sequence[str] = (),
+    on: Place | None = None,
+    inside_image: bool = False,
     dry_run: bool = False,
     progress: Progress = silent,
 ) -> Build:
@@ -77,6 +86,15 @@ def build_project(
         raise UsageError("the project has no models", fix="add a [models.NAME] table with a `source`")
     _refuse_overlap(project, repository)
     recipes = choose_recipes(project, models, progress)
+    components = repository.with_name(f"{repository.resolve().name}-polyaxon") if on else repository
+    workshop = Workshop(
+        Cache(project.cache), project.fleet, project.builder_image, inside_image, on, components
+    )
+    errors: list[TritonpackError] = []
+    for recipe in recipes.values():
+        with collecting(errors):
+            recipe.prepare(workshop)
+    raise_all(list({str(error): error for error in errors}.values()))
     staging = cache_dir("staging") / digest_bytes(bytes(repository.resolve()))[:32]
     job = _Job(repository, staging, dry_run, progress)
     with file_lock(staging):
@@ -115,13 +133,19 @@ class _Job:
         )
         model = _current(existing)
         unchanged = model is not None and self._is_up_to_date(model, recipe)
-        if not unchanged and self._dry_run:
+        if not unchanged and (self._dry_run or not self._built.keys() >= set(recipe.needs)):
             self.results[name] = BuiltModel(
                 name=name, version=version, outcome="to build", commands=tuple(recipe.commands())
             )
             return
         if not (model and unchanged):
-            draft = recipe.draft(self._built, progress)
+            try:
+                draft = recipe.draft(self._built, progress)
+            except DeferredError as deferred:
+                self.results[name] = BuiltModel(
+                    name=name, version=version, outcome="to build", commands=tuple(deferred.commands)
+                )
+                return
             model = Built(
                 self._staging / name,
                 version,
@@ -228,7 +252,7 @@ def _refuse_overlap(project: Project, repository: Path) -> None:
 
 def _project_of_one(source: str, name: str | None, settings: Mapping[str, Any]) -> Project:
     stem = Path(sources.file_name(source) or Path(source).resolve().name)
-    name = name or (stem.name if Path(source).is_dir() else stem.stem)
+    name = name or (stem.stem if stem.suffix.lower() in _MODEL_SUFFIXES else stem.name)
     try:
         return validate(Project, {"models": {name: {"source": source, **settings}}})
     except TritonpackError as error:
@@ -246,7 +270,9 @@ def _project_with(folder: str | Path, name: str | None, settings: Mapping[str, A
     checked = _project_of_one("model.onnx", None, settings).models["model"]
     changes = {key: getattr(checked, key) for key in settings}
     models = {
-        name: model.model_copy(update=changes) if model.source and not Path(model.source).is_dir() else model
+        name: model.model_copy(update=changes)
+        if model.source and not Path(model.source).is_dir() and model.backend != "tensorrt-llm"
+        else model
         for name, model in project.models.items()
     }
     return project.model_copy(update={"models": models})

@@ -1,0 +1,1 @@
+"""The ways to make servers take up a release, one module each."""

@@ -1,0 +1,144 @@
+"""An FP32 graph made ready for conversion: every node named, constants as initializers, types known."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import onnx
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto, inliner, numpy_helper, version_converter
+
+from tritonpack.errors import TritonpackError
+from tritonpack.model.arrays import Array
+from tritonpack.model.graph_files import load_whole
+from tritonpack.model.onnx_file import OnnxFile
+
+_SMALL_TENSOR = 1024
+
+
+@dataclass(frozen=True)
+class FloatGraph:
+    frame: ModelProto
+    """The model without the initializers that are in `weights`."""
+    weights: dict[str, Array]
+    """The FP32 initializers."""
+    floats: frozenset[str]
+    """Every tensor of the main graph that is known to be FP32."""
+    shapes: dict[str, list[int]]
+    """Where they are known, with 0 for a dynamic dimension."""
+
+    @property
+    def nodes(self) -> Iterable[NodeProto]:
+        nodes: Iterable[NodeProto] = self.frame.graph.node
+        return nodes
+
+    @property
+    def opset(self) -> int:
+        return opset_of(self.frame)
+
+    def readers(self) -> dict[str, list[NodeProto]]:
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for name in names_read(node):
+                readers[name].append(node)
+        return readers
+
+    def assemble(self, nodes: Iterable[NodeProto], weights: dict[str, Array]) -> ModelProto:
+        """A model of these nodes, with the weights that they read."""
+        model = ModelProto()
+        model.CopyFrom(self.frame)
+        graph = model.graph
+        graph.ClearField("node")
+        graph.node.extend(nodes)
+        read = {name for node in graph.node for name in names_read(node)} | {one.name for one in graph.output}
+        graph.initializer.extend(
+            numpy_helper.from_array(one, name) for name, one in weights.items() if name in read
+        )
+        return model
+
+
+def opset_of(model: ModelProto) -> int:
+    return int(max((one.version for one in model.opset_import if one.domain in ("", "ai.onnx")), default=0))
+
+
+def names_read(node: NodeProto) -> Iterator[str]:
+    """The node's inputs, and whatever the bodies of its branches and loops read."""
+    yield from filter(None, node.input)
+    for attribute in node.attribute:
+        yield from (name for inner in attribute.g.node for name in names_read(inner))
+        yield from (output.name for output in attribute.g.output)
+
+
+def prepare(source: OnnxFile, least_opset: int) -> FloatGraph:
+    model = load_whole(source)
+    graph = model.graph
+    model.ir_version = max(model.ir_version, 9 if least_opset >= 19 else 4)
+    _constants_to_initializers(graph)
+    weights = {
+        one.name: numpy_helper.to_array(one)
+        for one in graph.initializer
+        if one.data_type == TensorProto.FLOAT
+    }
+    defaults = {one.name for one in graph.initializer}
+    _keep(graph, "input", [value for value in graph.input if value.name not in defaults])
+    inputs = len(graph.input)
+    # Declared as inputs, the large weights keep their types and shapes without passing through onnx's C++.
+    large = {name: array for name, array in weights.items() if array.size > _SMALL_TENSOR}
+    graph.input.extend(
+        onnx.helper.make_tensor_value_info(name, TensorProto.FLOAT, one.shape) for name, one in large.items()
+    )
+    _keep(graph, "initializer", [one for one in graph.initializer if one.name not in large])
+
+    model = _modernised(model, least_opset, source)
+    graph = model.graph
+    typed = [*graph.input, *graph.value_info, *graph.output]
+    weights |= {
+        one.name: numpy_helper.to_array(one)
+        for one in graph.initializer
+        if one.data_type == TensorProto.FLOAT
+    }
+    floats = {value.name for value in typed if value.type.tensor_type.elem_type == TensorProto.FLOAT}
+    shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in typed}
+    del graph.input[inputs:], graph.value_info[:]
+    _keep(graph, "initializer", [one for one in graph.initializer if one.name not in weights])
+    _name_nodes(graph)
+    return FloatGraph(model, weights, frozenset(floats | weights.keys()), shapes)
+
+
+def _modernised(model: ModelProto, least_opset: int, source: OnnxFile) -> ModelProto:
+    declared = list(model.graph.output)
+    try:
+        model = inliner.inline_local_functions(model) if model.functions else model
+        if opset_of(model) < least_opset:
+            model = version_converter.convert_version(model, least_opset)
+        model = onnx.shape_inference.infer_shapes(model)
+    except (RuntimeError, version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        problem = f"this graph cannot be converted to another precision: {error}"
+        raise TritonpackError(
+            problem, where=source.path, fix=f"export it at opset {least_opset} or later"
+        ) from error
+    _keep(model.graph, "output", declared)
+    return model
+
+
+def _keep(graph: GraphProto, field: str, items: Sequence[object]) -> None:
+    graph.ClearField(field)
+    getattr(graph, field).extend(items)
+
+
+def _constants_to_initializers(graph: GraphProto) -> None:
+    outputs, others = {value.name for value in graph.output}, list[object]()
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].HasField("t") and node.output[0] not in outputs:
+            graph.initializer.append(node.attribute[0].t)
+            graph.initializer[-1].name = node.output[0]
+        else:
+            others.append(node)
+    _keep(graph, "node", others)
+
+
+def _name_nodes(graph: GraphProto) -> None:
+    taken: set[str] = set()
+    for node in graph.node:
+        if not node.name or node.name in taken:
+            node.name = f"{node.op_type}:{next(filter(None, node.output), len(taken))}"
+        taken.add(node.name)

@@ -1,0 +1,1 @@
+"""Releases that are rolled out to a target and verified there."""

@@ -1,0 +1,239 @@
+"""Change a target's store, bring its servers along, verify them, and restore the last good release if need be."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from typing import Literal, NoReturn, Self
+
+from tritonpack.endpoint.client import IndexRow
+from tritonpack.endpoint.failures import EndpointError
+from tritonpack.endpoint.smoke import SmokeReport
+from tritonpack.errors import PartialError, RolledBackError, TritonpackError, raise_all
+from tritonpack.progress import Event, Progress
+from tritonpack.store.publisher import Committed, Phase, Publisher
+from tritonpack.store.results import Publication
+from tritonpack.store.served import ServedModel
+from tritonpack.store.store import Store
+from tritonpack.workflows.deploy.servers import Servers, committed
+
+Change = Callable[[Publisher], Publication]
+Action = Literal["deploy", "promote", "rollback", "restart"]
+
+_LONGEST_REASON = 500
+
+
+class Rollout:
+    """Use it in a `with` block, which holds the store's lock from the first write on."""
+
+    def __init__(
+        self, store: Store, servers: Servers, action: Action, lock_timeout: float, progress: Progress
+    ) -> None:
+        self._servers, self._action, self._progress = servers, action, progress
+        self._publisher = Publisher(
+            store,
+            after_phase=self._after_phase,
+            outcome="deploying",
+            lock_timeout=lock_timeout,
+            progress=progress,
+        )
+        self._changed: dict[str, Committed] = {}
+        self._unverified: set[int] = set()
+        """The releases that this run answers for."""
+        self._watched: set[str] = set()
+        self._given_up: dict[str, TritonpackError] | None = None
+        """Set while restoring, when the store must get to the end whatever its servers do."""
+        self.rolled = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._publisher.__exit__()
+        if isinstance(error, KeyboardInterrupt) and (self._changed or self.rolled):
+            fix = f"run  tritonpack {self._action}  again to finish; tritonpack status shows where it stands"
+            raise PartialError(
+                "interrupted", changed=self._changed, where=self._publisher.store, fix=fix
+            ) from error
+
+    def release(self, change: Change) -> tuple[Publication, SmokeReport]:
+        """Go forward, and come back if anything fails after the first commit."""
+        self._servers.replicas.note_old_failures()
+        try:
+            publication = change(self._publisher)
+            self._watched = {*publication.unchanged, *self._changed}
+            self._unverified |= {publication.release} if publication.release else set()
+            return publication, self._roll_and_verify()
+        except (TritonpackError, OSError) as error:
+            if isinstance(error.__cause__, KeyboardInterrupt):
+                raise
+            self._changed |= {name: Committed(name, (), "") for name in getattr(error, "changed", ())}
+            if self._changed and self._publisher.last_release:
+                self._unverified.add(self._publisher.last_release)
+            if not self._unverified:
+                self._give_up(error)
+            self._restore(error)
+
+    def roll_back(self, change: Change, project: str | None) -> tuple[Publication, SmokeReport]:
+        """The store goes back even if its servers are down, and a rollback that fails is not undone."""
+        self._given_up = {}
+        self._servers.replicas.note_old_failures()
+        publication = change(self._publisher)
+        current = self._publisher.current(project)
+        self._watched = {*current.models, *self._changed}
+        last = current.releases[-1]
+        ours = {last.number} if last.verb == "rollback" and last.outcome == "deploying" else set()
+        self._unverified = ours
+        try:
+            return publication, self._roll_and_verify()
+        except TritonpackError as error:
+            # Left as `deploying`, it is tried again by the next rollback; as `failed`, that goes further back.
+            is_final = isinstance(error, EndpointError) and error.kind in ("load failed", "wrong answer")
+            for number in ours:
+                self._publisher.set_outcome(
+                    number, "failed" if is_final else "deploying", error.problem[:_LONGEST_REASON]
+                )
+            problem = f"the store is rolled back, but that is not verified: {error.problem}"
+            raise PartialError(problem, changed=self._changed, where=error.where, fix=error.fix) from error
+
+    def restart(self, project: str | None) -> SmokeReport:
+        self._servers.replicas.note_old_failures()
+        self._watched = set(self._publisher.current(project).models)
+        if not self._watched:
+            raise TritonpackError(
+                "this store has no release", where=self._publisher.store, fix="deploy one first"
+            )
+        try:
+            self._roll(self._served())
+            return self._verify()
+        except TritonpackError as error:
+            self._give_up(error)
+
+    def _after_phase(self, phase: Phase) -> None:
+        self._changed |= {model.name: model for model in phase.models}
+        if not self._servers.way.restarts:
+            self.rolled = True
+            self._servers.take_up(phase.models, self._given_up)
+
+    def _served(self) -> list[ServedModel]:
+        return [model for name, model in self._publisher.current().models.items() if name in self._watched]
+
+    def _roll_and_verify(self) -> SmokeReport:
+        raise_all(list((self._given_up or {}).values()))
+        models = self._served()
+        if self._changed and self._servers.way.restarts:
+            self._adopt_unverified(models, behind=())
+            self._roll(models)
+        elif behind := self._behind([model for model in models if model.name not in self._changed]):
+            self._roll(behind)
+        report = self._verify()
+        for number in sorted(self._unverified):
+            self._publisher.set_outcome(number, "verified")
+        self._publisher.tidy(sorted(self._watched))
+        return report
+
+    def _behind(self, models: Sequence[ServedModel]) -> list[ServedModel]:
+        """Those that the store has and the servers lack, as after a plain publish or a run that was killed."""
+        try:
+            names: Collection[str] = self._servers.replicas.out_of_date(list(map(committed, models)))
+        except EndpointError as error:
+            if not error.may_pass:
+                raise
+            # The servers may only be asleep, which is no reason to restart them for a verified release.
+            releases = self._publisher.current().releases
+            names = {
+                one.name for one in models if one.release and releases[one.release - 1].outcome != "verified"
+            }
+            if not names:
+                self._servers.take_up(list(map(committed, models)))
+        self._adopt_unverified(models, names)
+        return [model for model in models if model.name in names]
+
+    def _adopt_unverified(self, models: Sequence[ServedModel], behind: Collection[str]) -> None:
+        releases = self._publisher.current().releases
+        for model in (model for model in models if model.release and self._given_up is None):
+            outcome = releases[model.release - 1].outcome
+            if outcome in ("deploying", "failed") or (outcome != "verified" and model.name in behind):
+                self._publisher.lock()
+                self._unverified.add(model.release)
+
+    def _roll(self, models: Sequence[ServedModel]) -> None:
+        self.rolled = True
+        if not self._servers.way.restarts:
+            self._servers.catch_up(models)
+            return
+        action = self._action if self._given_up is None else "rollback"
+        gone = [model for model in self._changed.values() if not model.versions]
+        number, address = len(self._publisher.current().releases), self._publisher.store.triton_address
+        self._servers.restart(action, number, address, [*map(committed, self._served()), *gone])
+
+    def _verify(self) -> SmokeReport:
+        models = self._served()
+        new = {model.name for model in models if model.release in self._unverified}
+        report = self._servers.verify(models, new)
+        failed = self._servers.replicas.await_readiness(self._servers.deadline)
+        if (versions := self._clearable(failed, models)) and not self._servers.way.restarts:
+            self._progress(Event("clearing Triton's record of the versions that failed to load"))
+            self._publisher.clear_failed(versions)
+            raise_all(list((self._given_up or {}).values()))
+            failed = self._servers.replicas.await_readiness(self._servers.deadline)
+        if ours := [row for row in failed if row.name in self._watched]:
+            problem = f"the server stays not ready, since it keeps a failed load on record: {'; '.join(map(str, ours))}"
+            raise EndpointError("not ready", problem, fix="restart it; --strict-readiness=false avoids this")
+        for row in failed:
+            self._progress(Event(f"the server is not ready because of another model, {row}", warning=True))
+        return report
+
+    @staticmethod
+    def _clearable(failed: Sequence[IndexRow], models: Sequence[ServedModel]) -> dict[str, list[int]]:
+        pinned, versions = {model.name: model.versions for model in models}, defaultdict(list)
+        for row in failed:
+            if row.name in pinned and row.version.isdigit() and int(row.version) not in pinned[row.name]:
+                versions[row.name].append(int(row.version))
+        return versions
+
+    def _give_up(self, error: TritonpackError | OSError) -> NoReturn:
+        """There is no release of ours to undo."""
+        if not isinstance(error, TritonpackError) or not self.rolled:
+            raise error
+        problem = f"the servers were rolled, and are not verified: {error.problem}"
+        raise PartialError(problem, changed=self._changed, where=error.where, fix=error.fix) from error
+
+    def _restore(self, error: TritonpackError | OSError) -> NoReturn:
+        cause = error if isinstance(error, TritonpackError) else TritonpackError(str(error))
+        failed = sorted(self._unverified, reverse=True)
+        what = f"release {failed[0]} failed: {cause.problem}"
+        self._progress(Event(f"{what}; restoring the last good release", warning=True))
+        self._watched |= self._changed.keys()
+        self._given_up, self._unverified = {}, set()
+        try:
+            self._servers.replicas.note_old_failures()
+            for number in failed:
+                self._publisher.set_outcome(number, "failed", cause.problem[:_LONGEST_REASON])
+            for number in failed:
+                if undone := self._publisher.undo(number).release:
+                    self._unverified.add(undone)
+            self._watched |= self._changed.keys()
+            self._roll_and_verify()
+        except (TritonpackError, OSError) as second:
+            with suppress(TritonpackError, OSError):
+                for number in self._unverified:
+                    self._publisher.set_outcome(
+                        number, "published", f"not verified: {second}"[:_LONGEST_REASON]
+                    )
+            problem = f"{what}\n  and the restore is not verified: {getattr(second, 'problem', second)}"
+            fix = getattr(second, "fix", "") or "see tritonpack status"
+            raise PartialError(problem, changed=self._changed, where=cause.where, fix=fix) from second
+        raise RolledBackError(
+            what, where=cause.where, fix=cause.fix, serving=self._describe_restored()
+        ) from error
+
+    def _describe_restored(self) -> str:
+        served = {model.name: model for model in self._served()}
+        states = [
+            f"{name} version {', '.join(map(str, served[name].versions))}"
+            + (f" of release {served[name].release}" if served[name].release else "")
+            if name in served
+            else f"no {name}"
+            for name in sorted(self._changed)
+        ]
+        return f"rolled back and verified; serving {', '.join(states)}"
