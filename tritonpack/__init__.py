@@ -15,6 +15,7 @@ __all__ = ["Event", "PartialError", "RolledBackError", "TritonpackError", "Usage
 if TYPE_CHECKING:
     from tritonpack.workflows.bench.run import bench as bench
     from tritonpack.workflows.bench_plan import bench_plan as bench_plan
+    from tritonpack.workflows.bench_text import bench_text as bench_text
     from tritonpack.workflows.build.run import build as build
     from tritonpack.workflows.check import check as check
     from tritonpack.workflows.deploy.verbs import deploy as deploy
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
     from tritonpack.workflows.tune.run import tune as tune
 else:
     _HOMES = {
+        "bench_text": "workflows.bench_text",
         "bench_plan": "workflows.bench_plan",
         "bench": "workflows.bench.run",
         "tune": "workflows.tune.run",

@@ -6,6 +6,8 @@ from typer import Argument, Exit, Option
 
 import tritonpack
 from tritonpack.cli import options
+from tritonpack.cli.bench_plan import bench_plan
+from tritonpack.cli.bench_text import bench_text, language_endpoint
 from tritonpack.cli.output import hint, print_error, print_json, print_table, say, showing_progress
 from tritonpack.errors import TritonpackError, UsageError
 
@@ -42,7 +44,8 @@ Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The limit 
 
 def bench(
     url: Annotated[
-        str | None, Argument(metavar="URL", help="The server's HTTP address, or a target's name.")
+        str | None,
+        Argument(metavar="URL|TARGET|PLAN", help="A server's HTTP address, a target's name or a plan."),
     ] = None,
     model: Annotated[str | None, Option("-m", "--model", help="Needed if there are several.")] = None,
     concurrency: Annotated[
@@ -70,6 +73,14 @@ def bench(
     max_regression: Annotated[float, Option(metavar="PERCENT", help="How much worse is allowed.")] = 10,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the points as CSV.")] = None,
     html: Annotated[Path | None, Option(metavar="FILE", help="Also write a page with the curves.")] = None,
+    batch_sizes: Annotated[
+        str | None, Option(metavar="1,8,32", help="For a plan. Default: those of its profiles.")
+    ] = None,
+    layers: Annotated[bool, Option("--layers", help="For a plan: list the costliest layers.")] = False,
+    cuda_graphs: Annotated[bool, Option(help="For a plan: launch it as a CUDA graph.")] = True,
+    plugins: options.Plugins = None,
+    version_compatible: options.VersionCompatible = False,
+    max_tokens: Annotated[int, Option(min=1, help="For a language model: the length of each answer.")] = 64,
     token_file: options.TokenFile = None,
     headers: options.Headers = None,
     header_env: options.HeaderEnv = None,
@@ -81,7 +92,28 @@ def bench(
     project_dir: options.ProjectDir = Path(),
     as_json: options.AsJson = False,
 ) -> None:
-    """Measure a served model's throughput and latency."""
+    """Measure the throughput and latency of a served model, or of a plan on this machine's GPU."""
+    for_load_only = {
+        "--rate": rate,
+        "--latency-budget": latency_budget,
+        "--baseline": baseline,
+        "--csv": csv,
+        "--html": html,
+    }
+    if url and "://" not in url and (Path(url).is_file() or url.endswith((".plan", ".engine"))):
+        _refuse("a plan", {**for_load_only, "--concurrency": concurrency})
+        sizes = _counts(batch_sizes) or ([batch_size] if batch_size > 1 else [])
+        bench_plan(Path(url), sizes, layers, cuda_graphs, plugins or [], version_compatible, as_json)
+        return
+    _refuse("a server", {"--batch-sizes": batch_sizes, "--layers": layers})
+    connection = {
+        "timeout": timeout,
+        **access(token_file, headers, header_env, ca_cert, client_cert, client_key),
+    }
+    if url and (endpoint := language_endpoint(url, model, project_dir, connection)):
+        _refuse("a language model", for_load_only)
+        bench_text(endpoint, model, _counts(concurrency), max_tokens, as_json)
+        return
     for path in filter(None, (csv, html)):
         _prepare(path)
     with showing_progress() as progress:
@@ -104,13 +136,23 @@ def bench(
             project_dir=project_dir,
             progress=progress,
             wait=wait,
-            timeout=timeout,
-            **access(token_file, headers, header_env, ca_cert, client_cert, client_key),
+            **connection,
         )
     print_json(result) if as_json else print_benchmark(result)
     _export(result, csv, html)
     _print_problems(result)
     raise Exit(0 if result.ok else 1)
+
+
+def _refuse(subject: str, flags: dict[str, object]) -> None:
+    if given := [flag for flag, value in flags.items() if value]:
+        raise UsageError(f"{', '.join(given)} cannot be used on {subject}", fix="leave that out")
+
+
+def _counts(levels: str | None) -> list[int]:
+    from tritonpack.workflows.bench.levels import read_loads
+
+    return [load.concurrency or 1 for load in read_loads(levels, None)] if levels else []
 
 
 def access(

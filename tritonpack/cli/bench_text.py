@@ -1,9 +1,33 @@
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from tritonpack.cli.output import print_table, say
+import tritonpack
+from tritonpack.cli.output import print_json, print_table, say, showing_progress
 
 if TYPE_CHECKING:
     from tritonpack.workflows.bench_text import Milliseconds, TextBenchmark
+    from tritonpack.workflows.endpoints import Endpoint
+
+
+def language_endpoint(
+    url: str, model: str | None, project_dir: Path, connection: dict[str, Any]
+) -> "Endpoint | None":
+    """The endpoint, if the model to measure is a language model."""
+    from tritonpack.workflows.bench_text import is_language_model
+    from tritonpack.workflows.endpoints import resolve_endpoint
+
+    endpoint = resolve_endpoint(url, project_dir=project_dir, **connection)
+    return endpoint if is_language_model(endpoint, model) else None
+
+
+def bench_text(
+    endpoint: "Endpoint", model: str | None, levels: list[int], max_tokens: int, as_json: bool
+) -> None:
+    with showing_progress() as progress:
+        result = tritonpack.bench_text(
+            endpoint, model, concurrency=levels or (1, 4, 16), max_tokens=max_tokens, progress=progress
+        )
+    print_json(result) if as_json else print_text_benchmark(result)
 
 
 def print_text_benchmark(result: "TextBenchmark") -> None:

@@ -18,6 +18,9 @@ from tritonpack.store.publisher import Committed
 
 FRESH_CONNECTIONS = 12
 """How many in a row must show the release. Behind a load balancer each may reach another server."""
+UNEXPLAINED = IndexRow("", "", "UNAVAILABLE", "")
+"""Triton's index leaves out models that are gone from the store, and a gateway may close it altogether."""
+_SECONDS_WITHOUT_A_REASON = 10
 _SAMPLED_MODELS = 3
 _SECONDS_AFTER_A_LOAD = 3
 _MODELS_AT_ONCE = 8
@@ -122,37 +125,39 @@ class Replicas:
         name, difference = next(iter(differences.items()))
         reasons = "; ".join(str(row) for row in ours if row.failed and (row[:2] in wanted or not row.version))
         problem = f"{name}: {difference}" + (f"; Triton says {reasons}" if reasons else "")
-        if self.way.loads and not any(row.state in ("LOADING", "UNLOADING") for row in ours):
+        if self.way.loads and not any(row.is_busy for row in ours):
             progress.loaded_at = progress.loaded_at or time.monotonic()
             if time.monotonic() > progress.loaded_at + _SECONDS_AFTER_A_LOAD:
                 return client.failure("wrong version", f"{problem}, although the load call succeeded")
         return client.failure("wrong version", problem, passing=True)
 
-    def await_readiness(self, deadline: float) -> list[IndexRow]:
-        """Until each server is ready, or is kept from it only by failed loads, which are returned."""
-        failed: dict[IndexRow, None] = {}
+    def are_ready(self) -> bool:
+        with suppress(EndpointError):
+            return not self.await_readiness(deadline=0)
+        return False
 
-        def look(address: str) -> None:
+    def await_readiness(self, deadline: float) -> list[IndexRow]:
+        """Until each server is ready or has stopped working towards it. Returns what keeps any from being so."""
+        reasons: dict[IndexRow, None] = {}
+        for address in self.addresses:
+            patience = min(deadline, time.monotonic() + _SECONDS_WITHOUT_A_REASON)
+            reasons |= dict.fromkeys(keep_trying(partial(self._unready, address, patience), deadline))
+        return list(reasons)
+
+    def _unready(self, address: str, patience: float) -> list[IndexRow]:
+        reasons = []
+        for _ in range(FRESH_CONNECTIONS):
             with HttpClient(address, self.connection) as client:
                 if client.is_ready():
-                    return
+                    continue
                 rows = read_index(client)
-                busy = any(row.state in ("LOADING", "UNLOADING") for row in rows)
-                if busy or not any(row.failed for row in rows):
+                failed = [
+                    row._replace(reason=self.connection.redact(row.reason)) for row in rows if row.failed
+                ]
+                if any(row.is_busy for row in rows) or (not failed and time.monotonic() < patience):
                     raise client.failure("not ready", f"the server is not ready{failure_reasons(client)}")
-                failed.update(
-                    dict.fromkeys(
-                        row._replace(reason=self.connection.redact(row.reason)) for row in rows if row.failed
-                    )
-                )
-
-        def sample(address: str) -> None:
-            for _ in range(FRESH_CONNECTIONS):
-                look(address)
-
-        for address in self.addresses:
-            keep_trying(partial(sample, address), deadline)
-        return list(failed)
+                reasons += failed or [UNEXPLAINED]
+        return reasons
 
 
 @dataclass

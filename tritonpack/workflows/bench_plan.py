@@ -48,6 +48,8 @@ def bench_plan(
 ) -> PlanBenchmark:
     """Time a plan on this machine's GPU, for `seconds` a point. By default, at each profile's own batch sizes."""
     path = Path(plan)
+    if not path.is_file():
+        raise UsageError("there is no such file", where=path, fix="check the path of the plan")
     header = read_plan_header(path)
     if not header.builder or header.offset:
         raise UsageError("this is not a TensorRT plan", where=path, fix="make one with  tritonpack build")

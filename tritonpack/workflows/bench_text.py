@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,7 @@ from tritonpack.errors import UsageError, suggest
 from tritonpack.model.signature import Signature
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.records import Record
-from tritonpack.workflows.endpoints import Endpoint
+from tritonpack.workflows.endpoints import Endpoint, resolve_endpoint
 
 Generator = TritonText | OpenAiText
 
@@ -74,7 +74,7 @@ def is_language_model(endpoint: Endpoint, model: str | None = None) -> bool:
 
 
 def bench_text(
-    endpoint: Endpoint,
+    endpoint: Endpoint | str,
     model: str | None = None,
     *,
     concurrency: Sequence[int] = (1, 4, 16),
@@ -82,8 +82,14 @@ def bench_text(
     requests: int = 4,
     prompt: str = PROMPT,
     progress: Progress = silent,
+    **connection: Any,
 ) -> TextBenchmark:
-    """Measure the endpoint's first HTTP address. Each client sends `requests`; any failure raises."""
+    """Measure the endpoint's first HTTP address. Each client sends `requests`; any failure raises.
+
+    With a URL or a target's name, `connection` takes `token`, `project_dir` and the like, as `smoke` does.
+    """
+    if isinstance(endpoint, str):
+        endpoint = resolve_endpoint(endpoint, **connection)
     if not endpoint.http:
         raise UsageError("tokens are timed over HTTP, and no HTTP address is named", fix="give the URL")
     if not prompt.strip() or min(max_tokens, requests, min(concurrency, default=0)) < 1:

@@ -80,8 +80,8 @@ class Converter:
         if not trial.passed and (judged_as or precision) == precision:
             trial, keep = self._bisect(conversion, criteria)
         if trial.passed and not trial.plan:  # so far it was only emulated
-            graph = self._save(conversion.model(keep))
-            made = self.bench.attempt(graph, graph.parent, criteria) if self.bench else Trial(graph)
+            saved = self._save(conversion.model(keep))
+            made = self.bench.attempt(saved, saved.parent, criteria) if self.bench else Trial(saved)
             trial = replace(made, comparison=trial.comparison)
         kept = conversion.hazards.kept | dict.fromkeys(keep, "the tolerance is missed otherwise")
         return Choice(trial, conversion.real_precision(keep), criteria, kept)
@@ -149,9 +149,9 @@ class Converter:
 
     def _try(self, conversion: Conversion, keep: list[str], criteria: Criteria) -> Trial:
         if self.bench and self.bench.can_run:
-            graph = self._save(conversion.model(keep))
+            saved = self._save(conversion.model(keep))
             return self.bench.attempt(
-                graph, graph.parent, criteria, calibrated=conversion.precision in QUANTIZED
+                saved, saved.parent, criteria, calibrated=conversion.precision in QUANTIZED
             )
         graph = save_whole(conversion.model(keep, emulate=True), self._new_folder() / "model.onnx")
         return (
