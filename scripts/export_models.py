@@ -1,14 +1,21 @@
 """Export the benchmarks' models to ONNX: ResNet-50, BERT-base and ViT-B/16, with seeded random weights.
 
-It needs torch, torchvision and transformers, and no network. Speed does not depend on what the weights are.
+Speed does not depend on what the weights are, but accuracy does, so `resnet18` has timm's trained ones, and real
+samples. It needs torch, torchvision, transformers, timm and scikit-learn.
 """
 
 import argparse
 from pathlib import Path
 
+import numpy as np
+import timm
 import torch
 import torchvision
+from sklearn.datasets import load_sample_images
+from torchvision import transforms
 from transformers import BertConfig, BertModel
+
+IMAGE_MEAN, IMAGE_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 class Bert(torch.nn.Module):
@@ -20,13 +27,29 @@ class Bert(torch.nn.Module):
         return self.bert(input_ids=input_ids, attention_mask=attention_mask).pooler_output
 
 
-def image_model(name: str) -> torch.nn.Module:
+def image_model(name: str, folder: Path) -> torch.nn.Module:
+    if name == "resnet18":
+        save_photographs(folder / "resnet18.npz")
+        return timm.create_model("resnet18.a1_in1k", pretrained=True)
     model = torchvision.models.get_model(name)
     if name.startswith("vit"):
         torch.nn.init.normal_(
             model.heads.head.weight, std=0.02
         )  # it starts at zero, which would hide any error
     return model
+
+
+def save_photographs(path: Path) -> None:
+    """32 crops of the photographs that come with scikit-learn."""
+    steps = [
+        transforms.ToTensor(),
+        transforms.RandomResizedCrop(224),
+        transforms.Normalize(IMAGE_MEAN, IMAGE_STD),
+    ]
+    crops = [
+        transforms.Compose(steps)(image.copy()) for image in load_sample_images().images for _ in range(16)
+    ]
+    np.savez(path, pixel_values=torch.stack(crops).numpy())
 
 
 def export(name: str, folder: Path) -> None:
@@ -40,7 +63,7 @@ def export(name: str, folder: Path) -> None:
         }
         axes = batch | {1: torch.export.Dim("sequence", max=512)}
     else:
-        model, output = image_model({"vit": "vit_b_16"}.get(name, name)), "logits"
+        model, output = image_model({"vit": "vit_b_16"}.get(name, name), folder), "logits"
         inputs, axes = {"pixel_values": torch.randn(2, 3, 224, 224)}, batch
     torch.onnx.export(
         model.eval(),

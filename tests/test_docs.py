@@ -48,14 +48,12 @@ def test_commands_in_examples_parse():
     )
     assert len(lines) > 20
     for line in lines:
-        verb, *arguments = shlex.split(line.partition("&&")[0], comments=True)
+        verb, *arguments = shlex.split(re.split("&&|>", line)[0], comments=True)
         COMMANDS[verb].make_context(verb, arguments)
 
 
 def test_project_files_in_examples_are_valid():
-    whole = [
-        fields for fields in map(tomllib.loads, blocks("toml", set(PAGES) - {ROOT / "docs" / "tune.md"}))
-    ]
+    whole = list(map(tomllib.loads, blocks("toml", set(PAGES) - {ROOT / "docs" / "tune.md"})))
     assert len(whole) > 5
     for fields in whole:
         validate(Project, fields)

@@ -102,6 +102,21 @@ def test_a_first_release_that_fails_is_removed_again(site, bucket, roll):
     assert not bucket.keys("models/newcomer/")
 
 
+def test_the_failed_version_is_cleared_behind_a_gateway_that_closes_the_index(site):
+    site.start("load").unloadable()
+
+    def without_index(request, body):
+        return (
+            (403, {}, b"")
+            if request.path.endswith("/index")
+            else forward(site.servers[0].http_port, request, body)
+        )
+
+    with http_server(without_index) as url:
+        assert refusal(site.configure(http=[url]).run, "deploy").exit_code == 3
+    assert site.factors() == [2]
+
+
 def test_a_first_release_that_answers_wrongly_leaves_a_ready_server(site):
     site.start("load").wrong().define("newcomer", **site.models["scale"]).good(2)
     error = refusal(site.run, "deploy")

@@ -15,7 +15,7 @@ from tritonpack.endpoint.failures import EndpointError
 from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.server.triton import LocalTriton
 
-FOUR_FLOATS = "max_batch_size: 8\n" + "".join(
+FOUR_FLOATS = "max_batch_size: 32\n" + "".join(
     f'{side} [{{ name: "{name}" data_type: TYPE_FP32 dims: [4] }}]\n'
     for side, name in [("input", "x"), ("output", "y")]
 )

@@ -1,4 +1,5 @@
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -144,7 +145,7 @@ def bench(
     raise Exit(0 if result.ok else 1)
 
 
-def _refuse(subject: str, flags: dict[str, object]) -> None:
+def _refuse(subject: str, flags: Mapping[str, object]) -> None:
     if given := [flag for flag, value in flags.items() if value]:
         raise UsageError(f"{', '.join(given)} cannot be used on {subject}", fix="leave that out")
 

@@ -33,6 +33,10 @@ class IndexRow(NamedTuple):
     def failed(self) -> bool:
         return self.state == "UNAVAILABLE" and self.reason != "unloaded"
 
+    @property
+    def is_busy(self) -> bool:
+        return self.state in ("LOADING", "UNLOADING")
+
     def __str__(self) -> str:
         return (
             f'"{self.name}" version {self.version or "?"}: {without_stack(self.reason) or self.state.lower()}'

@@ -25,7 +25,7 @@ def failure_reasons(client: Client, model: str | None = None, version: str = "")
     except EndpointError:
         return ""
     ours = [row for row in rows if model in (None, row.name) and version in ("", row.version)]
-    troubled = [str(row) for row in ours if row.failed or row.state in ("LOADING", "UNLOADING")]
+    troubled = [str(row) for row in ours if row.failed or row.is_busy]
     return f": {'; '.join(troubled[:5])}" if troubled else ""
 
 

@@ -1,6 +1,8 @@
 """A plan, loaded on a GPU."""
 
+import os
 from collections.abc import Iterable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ from tritonpack.engine.facts import EngineFacts
 from tritonpack.engine.library import require_version
 from tritonpack.engine.native.api import BUILDER, IS_RTX, LOG, trt
 from tritonpack.engine.native.bindings import engine_profiles, engine_signature
+from tritonpack.files import cache_dir, digest_bytes, digest_file
 
 
 def load_plugins(libraries: Iterable[Path]) -> None:
@@ -32,6 +35,7 @@ class Engine:
         if self.native is None:
             fix = "build it again with this TensorRT, on this kind of GPU"
             raise LOG.failure(f"TensorRT {require_version(BUILDER)} cannot load the plan", fix)
+        self._plan = plan
         self._kernels: Any = None
         self._configs: list[Any] = []
         self.signature = engine_signature(self.native)
@@ -49,6 +53,17 @@ class Engine:
             instance_memory=self.weight_bytes + sum(activations) + buffer_bytes,
         )
 
+    @cached_property
+    def _kernels_file(self) -> Path:
+        return cache_dir("kernels") / digest_bytes(f"{digest_file(self._plan)} {cuda.find_gpu()}".encode())
+
+    def keep_kernels(self) -> None:
+        """Save what TensorRT-RTX has compiled for this plan, which spares the next load many seconds."""
+        if self._kernels is not None:
+            part = self._kernels_file.with_suffix(f".{os.getpid()}")
+            part.write_bytes(self._kernels.serialize())
+            part.replace(self._kernels_file)
+
     def create_context(self, *, specialised: bool = False) -> trt.IExecutionContext:
         """TensorRT-RTX can compile faster kernels for each new shape, which stalls the request that brings it."""
         native: Any = self.native
@@ -58,7 +73,10 @@ class Engine:
             config.dynamic_shapes_kernel_specialization_strategy = (
                 strategies.EAGER if specialised else strategies.NONE
             )
-            self._kernels = self._kernels or config.create_runtime_cache()
+            if self._kernels is None:
+                self._kernels = config.create_runtime_cache()
+                if self._kernels_file.is_file():
+                    self._kernels.deserialize(self._kernels_file.read_bytes())
             config.set_runtime_cache(self._kernels)
             self._configs.append(config)
         context: trt.IExecutionContext = native.create_execution_context(*self._configs[-1:])

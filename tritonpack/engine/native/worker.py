@@ -41,6 +41,7 @@ class Calls:
         self._engine, self._graphs = Engine(plan, allow_host_code=allow_host_code), graphs
 
     def facts(self) -> EngineFacts:
+        self._engine.keep_kernels()
         return self._engine.facts(self._runner.buffer_bytes if self._runner else 0)
 
     def run(self, inputs: Arrays) -> Arrays:

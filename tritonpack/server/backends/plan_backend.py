@@ -48,6 +48,7 @@ class TritonPythonModel(BatchedModel):
         self._runner.start_all()
         for shapes in reversed(graphs):  # the largest first, so that the buffers are made once
             self._record(shapes)
+        engine.keep_kernels()
 
     def run(self, inputs: dict[str, list[Array]]) -> Arrays:
         return self._runner.run(inputs)

@@ -7,6 +7,7 @@ from typing import Literal, NoReturn, Self
 
 from tritonpack.endpoint.client import IndexRow
 from tritonpack.endpoint.failures import EndpointError
+from tritonpack.endpoint.replicas import UNEXPLAINED
 from tritonpack.endpoint.smoke import SmokeReport
 from tritonpack.errors import PartialError, RolledBackError, TritonpackError, raise_all
 from tritonpack.progress import Event, Progress
@@ -42,9 +43,13 @@ class Rollout:
         self._watched: set[str] = set()
         self._given_up: dict[str, TritonpackError] | None = None
         """Set while restoring, when the store must get to the end whatever its servers do."""
+        self._ever_pinned: set[tuple[str, int]] = set()
+        self._were_ready = False
         self.rolled = False
 
     def __enter__(self) -> Self:
+        self._were_ready = self._servers.replicas.are_ready()
+        self._servers.replicas.note_old_failures()
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -57,7 +62,6 @@ class Rollout:
 
     def release(self, change: Change) -> tuple[Publication, SmokeReport]:
         """Go forward, and come back if anything fails after the first commit."""
-        self._servers.replicas.note_old_failures()
         try:
             publication = change(self._publisher)
             self._watched = {*publication.unchanged, *self._changed}
@@ -76,7 +80,6 @@ class Rollout:
     def roll_back(self, change: Change, project: str | None) -> tuple[Publication, SmokeReport]:
         """The store goes back even if its servers are down, and a rollback that fails is not undone."""
         self._given_up = {}
-        self._servers.replicas.note_old_failures()
         publication = change(self._publisher)
         current = self._publisher.current(project)
         self._watched = {*current.models, *self._changed}
@@ -96,7 +99,6 @@ class Rollout:
             raise PartialError(problem, changed=self._changed, where=error.where, fix=error.fix) from error
 
     def restart(self, project: str | None) -> SmokeReport:
-        self._servers.replicas.note_old_failures()
         self._watched = set(self._publisher.current(project).models)
         if not self._watched:
             raise TritonpackError(
@@ -110,6 +112,7 @@ class Rollout:
 
     def _after_phase(self, phase: Phase) -> None:
         self._changed |= {model.name: model for model in phase.models}
+        self._ever_pinned |= {(model.name, version) for model in phase.models for version in model.versions}
         if not self._servers.way.restarts:
             self.rolled = True
             self._servers.take_up(phase.models, self._given_up)
@@ -170,25 +173,31 @@ class Rollout:
         models = self._served()
         new = {model.name for model in models if model.release in self._unverified}
         report = self._servers.verify(models, new)
-        failed = self._servers.replicas.await_readiness(self._servers.deadline)
+        replicas = self._servers.replicas
+        failed = replicas.await_readiness(self._servers.deadline)
         if (versions := self._clearable(failed, models)) and not self._servers.way.restarts:
             self._progress(Event("clearing Triton's record of the versions that failed to load"))
             self._publisher.clear_failed(versions)
             raise_all(list((self._given_up or {}).values()))
-            failed = self._servers.replicas.await_readiness(self._servers.deadline)
-        if ours := [row for row in failed if row.name in self._watched]:
-            problem = f"the server stays not ready, since it keeps a failed load on record: {'; '.join(map(str, ours))}"
-            raise EndpointError("not ready", problem, fix="restart it; --strict-readiness=false avoids this")
+            failed = replicas.await_readiness(self._servers.deadline)
         for row in failed:
-            self._progress(Event(f"the server is not ready because of another model, {row}", warning=True))
+            if row.name in self._watched or (row == UNEXPLAINED and self._were_ready):
+                record = "a failed load of a model that is gone, it seems" if row == UNEXPLAINED else row
+                problem = f"the server stays not ready, since it keeps on record {record}"
+                raise EndpointError(
+                    "not ready", problem, fix="restart it; --strict-readiness=false avoids this"
+                )
+            reason = "as it was before" if row == UNEXPLAINED else f"because of another model, {row}"
+            self._progress(Event(f"the server is not ready, {reason}", warning=True))
         return report
 
-    @staticmethod
-    def _clearable(failed: Sequence[IndexRow], models: Sequence[ServedModel]) -> dict[str, list[int]]:
+    def _clearable(self, failed: Sequence[IndexRow], models: Sequence[ServedModel]) -> dict[str, list[int]]:
+        suspects = {(row.name, int(row.version)) for row in failed if row.version.isdigit()}
+        suspects |= self._ever_pinned if UNEXPLAINED in failed and self._given_up is not None else set()
         pinned, versions = {model.name: model.versions for model in models}, defaultdict(list)
-        for row in failed:
-            if row.name in pinned and row.version.isdigit() and int(row.version) not in pinned[row.name]:
-                versions[row.name].append(int(row.version))
+        for name, version in sorted(suspects):
+            if version not in pinned.get(name, [version]):
+                versions[name].append(version)
         return versions
 
     def _give_up(self, error: TritonpackError | OSError) -> NoReturn:
