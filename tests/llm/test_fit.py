@@ -111,3 +111,15 @@ def test_a_model_yaml_from_elsewhere(tmp_path, tiny, text, severity):
     build(tmp_path, tiny)
     (tmp_path / "build/chat/1/model.yaml").write_text(text)
     assert [one.severity for one in check_gpu_memory(tmp_path / "build", GIB).findings] == [severity]
+
+
+@pytest.mark.parametrize(
+    "quantization",
+    [
+        {"quant_method": "compressed-tensors", "config_groups": {"group_0": {"weights": {"num_bits": 4}}}},
+        {"quant_method": "bitsandbytes", "load_in_4bit": True, "load_in_8bit": False},
+    ],
+)
+def test_methods_whose_name_has_no_size(tmp_path, quantization):
+    write_json(tmp_path / "config.json", QWEN | {"quantization_config": quantization})
+    assert footprint(tmp_path).weights == pytest.approx(5306 * MIB, rel=0.005)

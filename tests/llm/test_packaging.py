@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import huggingface_hub.constants
+import psutil
 import pytest
 import yaml
 
@@ -237,3 +238,14 @@ def test_faulty_engines(tmp_path, tiny):
 def test_a_forgotten_backend_is_named(tmp_path):
     source = write_json(tmp_path / "model/config.json", TINY)
     assert "tensorrt-llm" in refusal(tritonpack.build, source, tmp_path / "repo").fix
+
+
+def test_a_build_that_is_terminated_ends_its_tool(tmp_path, tiny, tools, cli):
+    (script := tmp_path / "slow.py").write_text(
+        "import os, pathlib, time\n"
+        "pathlib.Path('pid').write_text(str(os.getpid()))\n"
+        "time.sleep(0.5)\nos.kill(os.getppid(), 15)\ntime.sleep(30)\n"
+    )
+    build(tmp_path, tiny, True, quantization="fp8", quantize_script=str(script))
+    cli("build", code=130)
+    assert not psutil.pid_exists(int((tmp_path / "pid").read_text()))

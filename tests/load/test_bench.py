@@ -228,3 +228,31 @@ def test_the_command_writes_its_reports_and_fails_on_a_regression(server, projec
     assert "p95 rose from 1.00" in run.stderr
     other = refusal(bench, server.http_url, concurrency=1, baseline=tmp_path / "earlier.json")
     assert other.problem == 'the baseline has model "sleepy", and this run has "double"'
+
+
+@pytest.mark.parametrize(
+    ("flags", "said"),
+    [
+        ("URL -m double --max-tokens 64", "--max-tokens is for a language model"),
+        ("URL --no-cuda-graphs --plugin p.so", "--no-cuda-graphs, --plugin cannot be used on a server"),
+        ("URL --max-regression 5", "give --baseline"),
+        ("URL -m double --csv out --html ./out", "the same file"),
+        ("model.plan -m double --shape x:4", "--model, --shape cannot be used on a plan"),
+    ],
+)
+def test_no_flag_is_ignored(server, cli, flags, said):
+    assert said in cli("bench", *flags.replace("URL", server.http_url).split(), code=2).stderr
+
+
+def test_the_command_names_a_model_that_is_missing_behind_a_gateway_for_triton_alone(server, cli):
+    def answer(request, body):
+        return forward(server.http_port, request, body) if "/v2" in request.path else (403, {}, b"no")
+
+    with http_server(answer) as url:
+        assert 'did you mean "double"' in cli("bench", url, "-m", "duoble", code=1).stderr
+
+
+def test_a_run_that_failed_is_no_baseline(server, tmp_path):
+    with meddling(server, lambda *_: (503, {}, b"busy")) as url:
+        (tmp_path / "failed.json").write_text(bench(url).model_dump_json())
+    assert "anything would pass" in refusal(bench, server.http_url, baseline=tmp_path / "failed.json").problem

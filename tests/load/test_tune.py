@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import pytest
+import tomlkit
 
 import tritonpack
 from tests.support.building import refusal
@@ -74,12 +75,14 @@ def test_the_batch_limit_respects_what_the_user_wrote():
     )
 
     def outcome(others=None, **keys):
+        keys.setdefault("backend", "onnxruntime")
         project = validate(Project, {"models": {"m": {"source": "m.onnx", **keys}, **(others or {})}})
         written = as_written("m", served, project)
         limits = smallest_batch("m", written, project, []), largest_batch("m", served, project)
         return limits, changes_for(TUNED, served, written)["dynamic_batching"].get("preferred_batch_size")
 
     assert outcome() == ((1, 128), None)
+    assert outcome(backend="tensorrt") == ((1, 32), None)
     assert outcome({"e": {"steps": ["m"], "max_batch_size": 4}}, max_batch_size=32) == ((4, 32), None)
     assert outcome(triton={"model_warmup": [{"batch_size": 8}]}) == ((8, 128), None)
     assert outcome(triton={"dynamic_batching": {"preferred_batch_size": [32]}}) == ((1, 128), [])
@@ -92,6 +95,49 @@ def test_the_printed_lines_build_the_setting_that_was_measured(tmp_path):
     config = ModelFolder(tritonpack.build(project_dir=tmp_path).repository / "m").config
     path.write_text(table + format_lines("m", changes_for(TUNED, config, config)))
     assert Setting.of(ModelFolder(tritonpack.build(project_dir=tmp_path).repository / "m").config) == TUNED
+
+
+def test_a_tuned_limit_keeps_the_engine_and_fits_its_graphs_and_warm_up(tmp_path):
+    pytest.importorskip("tensorrt_rtx")
+    write_model(tmp_path / "m.onnx", scale(2))
+    (path := tmp_path / "tritonpack.toml").write_text(
+        '[models.m]\nsource = "m.onnx"\nbackend = "tensorrt-rtx"\n'
+    )
+    folder = tritonpack.build(project_dir=tmp_path).repository / "m"
+    before, plan = ModelFolder(folder).config, (folder / "1/model.plan").read_bytes()
+    write_changes(path, "m", changes_for(TUNED, before, as_written("m", before, load_project(tmp_path))))
+    tritonpack.build(project_dir=tmp_path)
+    after, measured = ModelFolder(folder).config, TUNED.applied_to(before)
+    assert (folder / "2/model.plan").read_bytes() == plan
+    assert Setting.of(after) == TUNED
+    assert list(after.instance_group[0].profile) == ["0", "1", "2"]
+    assert [graph.batch_size for graph in after.optimization.cuda.graph_spec] == list(range(1, 9))
+    assert (after.optimization, after.model_warmup) == (measured.optimization, measured.model_warmup)
+    assert tritonpack.check(folder).ok
+
+
+def test_a_model_that_cannot_be_tuned_does_not_cost_the_others_their_result(project, tmp_path):
+    write_model(tmp_path / "m.onnx", scale(2))
+    shutil.copytree(project / "sleepy", tmp_path / "stream")
+    with (tmp_path / "stream/config.pbtxt").open("a") as file:
+        file.write("model_transaction_policy { decoupled: true }")
+    (tmp_path / "tritonpack.toml").write_text(
+        '[models.stream]\nsource = "stream"\n'
+        '[models.m]\nsource = "m.onnx"\nbackend = "onnxruntime"\ntriton.max_batch_size = 4\n'
+    )
+    events = []
+    result = tritonpack.tune(
+        latency_budget_ms=0.001, time_limit=0.1, project_dir=tmp_path, progress=events.append
+    )
+    assert [model.name for model in result.models] == ["m"]
+    assert 'not tuned: "stream" streams its replies' in str(events)
+
+
+def test_a_limit_from_an_earlier_run_is_named_as_the_end_of_the_search(server, tmp_path):
+    keys = {"source": "double.onnx", "triton": {"max_batch_size": 32}}
+    (tmp_path / "tritonpack.toml").write_text(tomlkit.dumps({"models": {"double": keys}}))
+    result = tritonpack.tune(server.http_url, latency_budget_ms=0.001, time_limit=0.1, project_dir=tmp_path)
+    assert "no batch above triton.max_batch_size = 32" in result.models[0].notes[-1]
 
 
 def test_tuning_on_this_machine_writes_the_gain(project, cli, tmp_path):
@@ -191,6 +237,8 @@ def test_a_failure_to_restore_names_what_changed(server):
         ({"shapes": {"x": [4]}}, "for one model"),
         ({"grpc": "127.0.0.1:1"}, "--protocol grpc"),
         ({"latency_budget_ms": 0}, "above 0"),
+        ({"token": "secret"}, "no server is named"),
+        ({"models": ["double"], "samples": "absent.npz", "dry_run": True}, "no such file"),
     ],
 )
 def test_mistakes(project, options, said):

@@ -1,14 +1,15 @@
 import re
-from collections.abc import Mapping
+import time
+from collections.abc import Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 import tritonpack
 from tritonpack.cli import options
 from tritonpack.cli.bench_plan import bench_plan
-from tritonpack.cli.bench_text import bench_text, language_endpoint
+from tritonpack.cli.bench_text import bench_text
 from tritonpack.cli.output import hint, print_error, print_json, print_table, say, showing_progress
 from tritonpack.errors import TritonpackError, UsageError
 
@@ -42,8 +43,20 @@ Wait = Annotated[
 ]
 Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The limit for each request.")]
 
+_FOR_A_PLAN = {"batch_sizes", "layers", "cuda_graphs", "plugins", "version_compatible"}
+_FOR_ANY = {"url", "project_dir", "as_json"}
+_FOR_A_SERVER = {"model", "concurrency", "protocol", "wait", "timeout"} | {
+    "token_file",
+    "headers",
+    "header_env",
+    "ca_cert",
+    "client_cert",
+    "client_key",
+}
+
 
 def bench(
+    context: Context,
     url: Annotated[
         str | None,
         Argument(metavar="URL|TARGET|PLAN", help="A server's HTTP address, a target's name or a plan."),
@@ -94,27 +107,41 @@ def bench(
     as_json: options.AsJson = False,
 ) -> None:
     """Measure the throughput and latency of a served model, or of a plan on this machine's GPU."""
-    for_load_only = {
-        "--rate": rate,
-        "--latency-budget": latency_budget,
-        "--baseline": baseline,
-        "--csv": csv,
-        "--html": html,
-    }
+    given = _given_flags(context)
     if url and "://" not in url and (Path(url).is_file() or url.endswith((".plan", ".engine"))):
-        _refuse("a plan", {**for_load_only, "--concurrency": concurrency})
+        _refuse("a plan", given, given.keys() - _FOR_A_PLAN - {"batch_size"})
+        _refuse("a plan that has --batch-sizes", given, {"batch_size"} if batch_sizes else set())
         sizes = _counts(batch_sizes) or ([batch_size] if batch_size > 1 else [])
         bench_plan(Path(url), sizes, layers, cuda_graphs, plugins or [], version_compatible, as_json)
         return
-    _refuse("a server", {"--batch-sizes": batch_sizes, "--layers": layers})
+    from tritonpack.workflows.bench.levels import read_loads
+    from tritonpack.workflows.bench.subject import choose_protocol
+    from tritonpack.workflows.bench_text import is_language_model
+    from tritonpack.workflows.endpoints import resolve_endpoint
+
+    _refuse("a server", given, _FOR_A_PLAN)
+    if "max_regression" in given and not baseline:
+        raise UsageError("--max-regression has nothing to compare with", fix="give --baseline FILE too")
+    read_loads(concurrency, rate)  # a slip here should not cost the wait for the server
     connection = {
         "timeout": timeout,
         **access(token_file, headers, header_env, ca_cert, client_cert, client_key),
     }
-    if url and (endpoint := language_endpoint(url, model, project_dir, connection)):
-        _refuse("a language model", for_load_only)
+    endpoint = resolve_endpoint(url, grpc=grpc or (), project_dir=project_dir, **connection)
+    protocol, deadline = choose_protocol(endpoint, protocol, grpc), time.monotonic() + wait
+    if is_language_model(endpoint, model, protocol=protocol, wait=wait):
+        if protocol == "grpc":
+            fix = "give the server's HTTP address, without --grpc or --protocol"
+            raise UsageError("a language model's tokens are timed over HTTP, not gRPC", fix=fix)
+        _refuse("a language model", given, given.keys() - _FOR_A_SERVER - {"max_tokens"})
         bench_text(endpoint, model, _counts(concurrency), max_tokens, as_json)
         return
+    if "max_tokens" in given:
+        problem = "--max-tokens is for a language model, and none is chosen"
+        fix = "name one that is ready with -m, or leave that out"
+        raise UsageError(problem, fix=fix)
+    if csv and html and csv.resolve() == html.resolve():
+        raise UsageError("--csv and --html name the same file", where=csv, fix="give each its own")
     for path in filter(None, (csv, html)):
         _prepare(path)
     with showing_progress() as progress:
@@ -136,7 +163,7 @@ def bench(
             max_regression=max_regression,
             project_dir=project_dir,
             progress=progress,
-            wait=wait,
+            wait=max(0, deadline - time.monotonic()),
             **connection,
         )
     print_json(result) if as_json else print_benchmark(result)
@@ -145,9 +172,19 @@ def bench(
     raise Exit(0 if result.ok else 1)
 
 
-def _refuse(subject: str, flags: Mapping[str, object]) -> None:
-    if given := [flag for flag, value in flags.items() if value]:
-        raise UsageError(f"{', '.join(given)} cannot be used on {subject}", fix="leave that out")
+def _given_flags(context: Context) -> dict[str, str]:
+    """Those that were typed, even with their default value, by the name of their parameter."""
+    return {
+        one.name: "/".join([one.opts[-1], *one.secondary_opts])
+        for one in context.command.params
+        if one.name and one.name not in _FOR_ANY
+        if (source := context.get_parameter_source(one.name)) and source.name == "COMMANDLINE"
+    }
+
+
+def _refuse(subject: str, given: dict[str, str], unusable: Set[str]) -> None:
+    if flags := [flag for name, flag in given.items() if name in unusable]:
+        raise UsageError(f"{', '.join(flags)} cannot be used on {subject}", fix="leave that out")
 
 
 def _counts(levels: str | None) -> list[int]:

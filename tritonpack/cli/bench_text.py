@@ -1,5 +1,4 @@
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import tritonpack
 from tritonpack.cli.output import print_json, print_table, say, showing_progress
@@ -7,17 +6,6 @@ from tritonpack.cli.output import print_json, print_table, say, showing_progress
 if TYPE_CHECKING:
     from tritonpack.workflows.bench_text import Milliseconds, TextBenchmark
     from tritonpack.workflows.endpoints import Endpoint
-
-
-def language_endpoint(
-    url: str, model: str | None, project_dir: Path, connection: dict[str, Any]
-) -> "Endpoint | None":
-    """The endpoint, if the model to measure is a language model."""
-    from tritonpack.workflows.bench_text import is_language_model
-    from tritonpack.workflows.endpoints import resolve_endpoint
-
-    endpoint = resolve_endpoint(url, project_dir=project_dir, **connection)
-    return endpoint if is_language_model(endpoint, model) else None
 
 
 def bench_text(

@@ -166,6 +166,11 @@ def _engine(folder: Path, config: dict[str, Any]) -> LanguageModel:
 
 def _weight_bits(quantization: dict[str, Any]) -> float:
     """Methods have names such as W4A16_AWQ, NVFP4 and fp8, whose first number is the weights' size."""
-    hints = " ".join(str(quantization.get(key)) for key in ("bits", "quant_algo", "quant_method"))
-    bits = re.search(r"\d+", hints)
+    groups = (quantization.get("config_groups") or {}).values()  # compressed-tensors
+    hints = [
+        *((group.get("weights") or {}).get("num_bits") for group in groups),
+        *(key for key in ("load_in_4bit", "load_in_8bit") if quantization.get(key)),
+        *map(quantization.get, ("bits", "quant_algo", "quant_method")),
+    ]
+    bits = re.search(r"\d+", " ".join(map(str, hints)))
     return int(bits[0]) + _SCALE_BITS if bits else 16

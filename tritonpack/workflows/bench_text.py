@@ -5,7 +5,9 @@ import threading
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -21,14 +23,17 @@ from tritonpack.endpoint.generation import (
     openai_models,
 )
 from tritonpack.endpoint.http_client import HttpClient
+from tritonpack.endpoint.readiness import keep_trying
 from tritonpack.endpoint.text_test import TOKENS, joined, require_answer
 from tritonpack.errors import UsageError, suggest
 from tritonpack.model.signature import Signature
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.records import Record
+from tritonpack.workflows.bench.subject import Protocol, choose_protocol, one_client
 from tritonpack.workflows.endpoints import Endpoint, resolve_endpoint
 
 Generator = TritonText | OpenAiText
+_UNREACHABLE = ("dns", "refused", "tls", "timeout", "unavailable", "401")
 
 
 class Milliseconds(Record):
@@ -62,15 +67,35 @@ class _Answer(NamedTuple):
     tokens: int
 
 
-def is_language_model(endpoint: Endpoint, model: str | None = None) -> bool:
-    """With no name, whether all that the server offers is language models and their parts."""
-    with endpoint.clients()[0] as client:
+def is_language_model(
+    endpoint: Endpoint, model: str | None = None, *, protocol: Protocol | None = None, wait: float = 0
+) -> bool:
+    """With no name, whether all that the server offers is language models and their parts.
+
+    Raises if the server cannot be reached within `wait` seconds.
+    """
+    with one_client(endpoint, choose_protocol(endpoint, protocol, None), silent) as client:
         try:
-            if model:
-                return generates_text(client.signature(model))
-            return _only_language_models(client)
+            return keep_trying(partial(_offers_text, client, model), time.monotonic() + wait)
         except EndpointError as error:
-            return error.kind == "404" and openai_models(client) is not None
+            if error.kind in _UNREACHABLE:
+                raise
+            return False  # a gateway may hide these routes, and the load test names any other fault
+
+
+def _offers_text(client: Client, model: str | None) -> bool:
+    try:
+        signatures = {model: client.signature(model)} if model else _signatures(client)
+    except EndpointError as error:
+        with suppress(EndpointError):
+            if error.kind == "404" and openai_models(client):
+                return True
+        # Triton refuses the metadata of a model that it is still loading.
+        error.may_pass |= bool(model) and error.kind in ("404", "rejected")
+        raise
+    if not (offered := [one for one in signatures.values() if model or not is_pipeline_step(one)]):
+        raise client.failure("not ready", "the server has no model that is ready", passing=True)
+    return all(map(generates_text, offered))
 
 
 def bench_text(
@@ -94,7 +119,8 @@ def bench_text(
         raise UsageError("tokens are timed over HTTP, and no HTTP address is named", fix="give the URL")
     if not prompt.strip() or min(max_tokens, requests, min(concurrency, default=0)) < 1:
         raise UsageError("the prompt is empty, or a count is below 1", fix="give text, and counts from 1 up")
-    with endpoint.http_clients()[0] as client:
+    with one_client(endpoint, "http", progress) as client:
+        assert isinstance(client, HttpClient)
         generator = _generator(client, model)
         warm_up = joined(generator.stream(prompt, max(max_tokens, TOKENS)))
         require_answer(client, warm_up, "the stream", prompt)
@@ -113,11 +139,6 @@ def bench_text(
 
 def _signatures(client: Client) -> dict[str, Signature]:
     return {row.name: client.signature(row.name) for row in client.index() if row.state == "READY"}
-
-
-def _only_language_models(client: Client) -> bool:
-    offered = [one for one in _signatures(client).values() if not is_pipeline_step(one)]
-    return bool(offered) and all(map(generates_text, offered))
 
 
 def _generator(client: HttpClient, model: str | None) -> Generator:

@@ -10,6 +10,7 @@ import numpy as np
 from tritonpack.endpoint.client import Client
 from tritonpack.endpoint.expectation import Expectation
 from tritonpack.endpoint.failures import EndpointError
+from tritonpack.endpoint.generation import generates_text
 from tritonpack.endpoint.requests import guessed_inputs, known_cases
 from tritonpack.errors import UsageError, suggest
 from tritonpack.model.arrays import Arrays, count_rows, describe_shapes
@@ -18,6 +19,10 @@ from tritonpack.repository.config import Config
 
 _MOST_REQUESTS, _MOST_BYTES = 256, 2**26
 _MOST_ELEMENTS = 2**28
+
+
+class UnfitModelError(UsageError):
+    """This kind of model cannot be measured or tuned, whatever the flags."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +37,7 @@ def choose_requests(
 ) -> list[Arrays]:
     """The user's samples, else the release's, else generated ones. The server has accepted the first."""
     name, signature = expectation.name, client.signature(expectation.name)
-    _refuse_unfit(name, config, form)
+    _refuse_unfit(name, signature, config, form)
     batched = bool(config.max_batch_size) or (form.batch_size > 1 and not config.name)
     shapes = _complete_shapes(signature, form, batched)
     known = [case.inputs for case in known_cases(expectation, signature, config)]
@@ -52,13 +57,16 @@ def choose_requests(
     raise client.failure("rejected", refusals[0], fix="give inputs that it takes, with --shape or --samples")
 
 
-def _refuse_unfit(name: str, config: Config, form: RequestForm) -> None:
+def _refuse_unfit(name: str, signature: Signature, config: Config, form: RequestForm) -> None:
+    if generates_text(signature):
+        fix = f"time its tokens with  tritonpack bench URL -m {name}  or, in Python, tritonpack.bench_text"
+        raise UnfitModelError(f'"{name}" is a language model, which is measured by its tokens', fix=fix)
     if config.model_transaction_policy.decoupled or config.HasField("sequence_batching"):
         kind = (
             "keeps state between requests" if config.HasField("sequence_batching") else "streams its replies"
         )
         fix = "name a model that gives one reply to each request, or measure this one with perf_analyzer"
-        raise UsageError(f'"{name}" {kind}, so independent requests cannot measure it', fix=fix)
+        raise UnfitModelError(f'"{name}" {kind}, so independent requests cannot measure it', fix=fix)
     limit = max(1, config.max_batch_size)
     if form.batch_size < 1 or (config.name and form.batch_size > limit):
         problem = f'the batch size is {form.batch_size}, and "{name}" takes from 1 to {limit}'

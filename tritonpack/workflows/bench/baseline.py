@@ -26,6 +26,9 @@ class Baseline:
         self._points = {point.label: point for point in self._earlier.points}
         if missing := [load.label for load in loads if load.label not in self._points]:
             raise UsageError(f"the baseline has no point at {', '.join(missing)}", where=path, fix=_FIX)
+        if failed := [load.label for load in loads if not self._points[load.label].throughput]:
+            problem = f"in the baseline no request succeeded at {', '.join(failed)}, so anything would pass"
+            raise UsageError(problem, where=path, fix=_FIX)
 
     def require_comparable(self, benchmark: Benchmark) -> None:
         for name in ("model", "protocol", "inputs"):

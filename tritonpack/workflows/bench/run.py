@@ -11,7 +11,14 @@ from tritonpack.progress import Event, Progress, silent
 from tritonpack.workflows.bench.baseline import Baseline
 from tritonpack.workflows.bench.levels import Levels, read_loads, require_positive
 from tritonpack.workflows.bench.report import Benchmark, summary
-from tritonpack.workflows.bench.subject import Protocol, await_model, expect, one_client, visible_config
+from tritonpack.workflows.bench.subject import (
+    Protocol,
+    await_model,
+    choose_protocol,
+    expect,
+    one_client,
+    visible_config,
+)
 from tritonpack.workflows.endpoints import resolve_endpoint
 
 
@@ -54,9 +61,7 @@ def bench(
     earlier = Baseline(Path(baseline), loads) if baseline else None
     endpoint = resolve_endpoint(url, grpc=grpc or (), project_dir=project_dir, **connection)
     effort = Effort(min(Effort.min_seconds, max_seconds), max_seconds)
-    with one_client(
-        endpoint, protocol or ("grpc" if grpc or not endpoint.http else "http"), progress
-    ) as client:
+    with one_client(endpoint, choose_protocol(endpoint, protocol, grpc), progress) as client:
         await_model(client, model, wait)
         release = url if endpoint.target and not samples else None
         expectation = expect(client, model, repo or release, samples, project_dir)

@@ -22,6 +22,10 @@ from tritonpack.workflows.smoke import read_expectations
 Protocol = Literal["http", "grpc"]
 
 
+def choose_protocol(endpoint: Endpoint, asked: Protocol | None, grpc: str | None) -> Protocol:
+    return asked or ("grpc" if grpc or not endpoint.http else "http")
+
+
 def one_client(endpoint: Endpoint, protocol: Protocol, progress: Progress) -> HttpClient | GrpcClient:
     """Triton keeps its statistics for each replica, so only the first is measured."""
     if not (addresses := endpoint.http if protocol == "http" else endpoint.grpc):

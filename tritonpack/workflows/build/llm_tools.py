@@ -1,11 +1,12 @@
 """Quantize a Hugging Face model and build its engine with TensorRT-LLM 1.2's own tools. Both are cached."""
 
+import atexit
 import shlex
 import shutil
 import subprocess
 from collections import deque
 from collections.abc import Callable
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from tritonpack.engine.cuda import find_gpu
@@ -121,8 +122,16 @@ def _run(command: list[str], what: str) -> str:
         text=True,
         errors="replace",
     ) as process:
+        # An interrupt ends the program without reaching this thread, and the tool would keep the GPU.
+        atexit.register(stop := partial(_stop, process))
         tail = "    ".join(deque(process.stdout or (), maxlen=15)).rstrip()
+    atexit.unregister(stop)
     if process.returncode:
         problem = f"{what} failed with exit code {process.returncode}:\n    {tail}"
         raise TritonpackError(problem, fix="correct what it reports; --dry-run prints the commands")
     return tail
+
+
+def _stop(process: subprocess.Popen[str]) -> None:
+    process.kill()
+    process.wait()

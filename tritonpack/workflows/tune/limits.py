@@ -31,8 +31,13 @@ def smallest_batch(name: str, written: Config, project: Project, ensembles: Iter
 
 
 def largest_batch(name: str, config: Config, project: Project) -> int:
-    """Only an ONNX file takes larger batches than it was built for, and a limit that the user set holds."""
+    """Only an ONNX file takes larger batches than it was built for, and a limit that the user set holds.
+
+    The project must serve it as ONNX too: `--backend onnxruntime` says nothing of the engine that it will build.
+    """
     settings, limit = project.models.get(name), int(config.max_batch_size)
-    if not settings or config.platform != "onnxruntime_onnx" or Path(settings.source or "").is_dir():
+    if not settings or settings.backend != "onnxruntime" or config.platform != "onnxruntime_onnx":
+        return limit
+    if Path(settings.source or "").is_dir():
         return limit
     return max(limit, settings.max_batch_size or _MOST_GROWTH * DEFAULT_MAX_BATCH_SIZE)

@@ -1,6 +1,7 @@
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,9 @@ from tritonpack.endpoint.connection import Connection, http_url
 from tritonpack.endpoint.expectation import Expectation
 from tritonpack.endpoint.grpc_client import GrpcClient
 from tritonpack.endpoint.http_client import HttpClient
-from tritonpack.endpoint.load.inputs import RequestForm
+from tritonpack.endpoint.load.inputs import RequestForm, UnfitModelError
 from tritonpack.errors import UsageError, suggest
-from tritonpack.progress import Progress, silent
+from tritonpack.progress import Event, Progress, silent
 from tritonpack.project.file import PROJECT_FILE, Project, load_project
 from tritonpack.server.triton import LocalTriton
 from tritonpack.workflows.bench.levels import require_positive
@@ -57,12 +58,21 @@ def tune(
     explicit mode, and is put back afterwards. `connection` takes `token`, `headers` and the like, as `smoke` does.
     """
     require_positive(
-        {"--latency-budget": latency_budget_ms, "--time-limit": time_limit, "--max-instances": max_instances}
+        {
+            "--latency-budget": latency_budget_ms,
+            "--time-limit": time_limit,
+            "--max-instances": max_instances,
+            "--timeout": connection.get("timeout"),
+        }
     )
     path = Path(project_dir) / PROJECT_FILE
     project = load_project(project_dir) if write or path.is_file() or not (url and models) else Project()
     names = _models_to_tune(project, models, must_be_listed=write or not url)
     _refuse_mixed_flags(url, grpc, backend, len(names) > 1 and bool(samples or shapes))
+    if not url:
+        _refuse_credentials(connection)
+    if samples and not Path(samples).exists():
+        raise UsageError("--samples: there is no such file", where=samples, fix="check the path")
     staging = resolve_endpoint(url, grpc=grpc or (), project_dir=project_dir, **connection) if url else None
     result = Tuning(server=_describe(staging), latency_budget_ms=latency_budget_ms)
     if dry_run:
@@ -80,12 +90,13 @@ def tune(
     job = _Job(tuner, protocol or ("grpc" if grpc else "http"), samples, wait, project_dir)
     if staging:
         release = url if staging.target and not samples else None
-        outcomes: Iterator[Outcome] = (job.on_staging(staging, name, release) for name in names)
+        tune_one = partial(job.on_staging, staging, release)
     else:
         settings: dict[str, Any] = {"backend": backend} if backend else {}
         repository = build(models=names, project_dir=project_dir, progress=progress, **settings).repository
-        outcomes = (job.on_this_machine(repository, name) for name in names)
-    for model, changes in outcomes:
+        local = Connection(timeout=connection.get("timeout", Connection.timeout))
+        tune_one = partial(job.on_this_machine, repository, local)
+    for model, changes in _outcomes(tune_one, names, progress, may_skip=not models):
         if write and changes:
             write_changes(path, model.name, changes)
             result = result.model_copy(update={"written": path})
@@ -96,6 +107,21 @@ def tune(
 Outcome = tuple[TunedModel, Changes]
 
 
+def _outcomes(
+    tune_one: Callable[[str], Outcome], names: Sequence[str], progress: Progress, *, may_skip: bool
+) -> Iterator[Outcome]:
+    """Only a served config shows that a model folder is an ensemble, streams or keeps state."""
+    skipped = 0
+    for name in names:
+        try:
+            yield tune_one(name)
+        except UnfitModelError as error:
+            skipped += 1
+            if not may_skip or skipped == len(names):
+                raise
+            progress(Event(f"not tuned: {error.problem}", warning=True))
+
+
 @dataclass(frozen=True)
 class _Job:
     tuner: Tuner
@@ -104,15 +130,15 @@ class _Job:
     wait: float
     project_dir: str | Path
 
-    def on_this_machine(self, repository: Path, name: str) -> Outcome:
+    def on_this_machine(self, repository: Path, connection: Connection, name: str) -> Outcome:
         with LocalTriton(repository, control_mode="explicit", load=[name]) as server:
-            endpoint = Endpoint([server.http_url], [server.grpc_address], Connection())
+            endpoint = Endpoint([server.http_url], [server.grpc_address], connection)
             with self._opened(endpoint, name, repository) as (client, overrides, expectation):
                 model, changes = self.tuner.tune(client, overrides, expectation)
         stands_in = overrides.original.backend != "python"
         return model.model_copy(update={"notes": (*model.notes, *[_LOCAL_NOTE] * stands_in)}), changes
 
-    def on_staging(self, endpoint: Endpoint, name: str, release: str | None) -> Outcome:
+    def on_staging(self, endpoint: Endpoint, release: str | None, name: str) -> Outcome:
         with (
             self._opened(endpoint, name, release) as (client, overrides, expectation),
             overrides.restored(self.tuner.progress),
@@ -154,7 +180,7 @@ def _models_to_tune(project: Project, wanted: Sequence[str], *, must_be_listed: 
 def _refuse_ensemble(name: str, members: list[str]) -> None:
     if members:
         fix = f"name its steps with -m: {', '.join(members)}"
-        raise UsageError(f'"{name}" is an ensemble, which has no instances or queue of its own', fix=fix)
+        raise UnfitModelError(f'"{name}" is an ensemble, which has no instances or queue of its own', fix=fix)
 
 
 def _refuse_mixed_flags(url: str | None, grpc: str | None, backend: str | None, shared_inputs: bool) -> None:
@@ -165,6 +191,13 @@ def _refuse_mixed_flags(url: str | None, grpc: str | None, backend: str | None, 
         raise UsageError("--backend is for the build on this machine", fix="leave it out, or name no server")
     if shared_inputs:
         raise UsageError("--samples and --shape are for one model", fix="name it with -m")
+
+
+def _refuse_credentials(connection: Mapping[str, Any]) -> None:
+    """They suggest that the server's name was forgotten."""
+    if any(value for name, value in connection.items() if name != "timeout"):
+        fix = "give its URL or target; or, to tune on this machine, leave them out"
+        raise UsageError("a token, header or certificate was given, but no server is named", fix=fix)
 
 
 def _describe(staging: Endpoint | None) -> str:

@@ -71,10 +71,15 @@ class Tuner:
             meets_budget=bool(chosen.point and chosen.point.meets(self.budget_ms)),
             trials=tuple(search.trials.values()),
             lines=format_lines(name, changes),
-            notes=tuple(_notes(search, chosen, config, limits)),
+            notes=tuple(_notes(search, chosen, config, limits, self._is_capped(name, limits))),
             seconds=round(time.monotonic() - started, 1),
         )
         return result, changes
+
+    def _is_capped(self, name: str, limits: Limits) -> bool:
+        """Whether the search ends at a limit in the `triton` table, such as an earlier run wrote."""
+        settings = self.project.models.get(name)
+        return bool(settings and settings.triton.get("max_batch_size") == limits.largest_batch > 0)
 
     def _attempt(
         self,
@@ -116,7 +121,7 @@ def _require_answers(name: str, default: Trial, address: str) -> None:
         raise TritonpackError(f'"{name}" answers no request under load: {reason}', where=address, fix=fix)
 
 
-def _notes(search: Search, chosen: Trial, config: Config, limits: Limits) -> Iterator[str]:
+def _notes(search: Search, chosen: Trial, config: Config, limits: Limits, capped: bool) -> Iterator[str]:
     setting, point = chosen.setting, chosen.point
     if setting == search.default.setting != search.leader.setting:
         yield f"the gain of {search.leader.setting} was within the noise when measured again"
@@ -128,5 +133,10 @@ def _notes(search: Search, chosen: Trial, config: Config, limits: Limits) -> Ite
         yield f"the server will refuse a request of more than {setting.max_batch_size} items"
     if setting.queue_delay_us:
         yield f"a request that arrives alone waits {setting.queue_delay_us / 1000:g} ms for others"
-    if point and (point.mean_batch_size or 0) > _NEARLY_FULL * limits.largest_batch > 1:
+    if capped:
+        yield (
+            f"no batch above triton.max_batch_size = {limits.largest_batch} was tried; delete that key "
+            "to search up to the built limit"
+        )
+    elif point and (point.mean_batch_size or 0) > _NEARLY_FULL * limits.largest_batch > 1:
         yield f"batches were full; build with a max_batch_size above {limits.largest_batch}, and tune again"
