@@ -309,3 +309,66 @@ def test_every_verb_runs_from_the_command_line_on_a_target(cli, repo, tmp_path, 
     assert "Deleted 0" in cli("gc", "prod", "--keep", "1").stdout
     assert "no release 9" in cli("rollback", "prod", "--to", "9", code=2).stderr
     assert all("/" not in key or key.startswith("m/") for key in bucket.keys(""))
+
+
+def test_a_model_rolled_back_to_its_adopted_state_can_go_forward_again(repo, tmp_path, folder):
+    plain_model(folder, factor=9)
+    built_model(repo, project="search")
+    built_model(repo, "other", project="search")
+    tritonpack.publish(repo, folder)
+    tritonpack.rollback(folder)
+    assert served(folder) == {"m": (1,)}
+    tritonpack.rollback(folder, to=1, project="search")
+    assert served(folder) == {"m": (2,), "other": (1,)}
+    tritonpack.rollback(folder)
+    # Handed back, it is not the project's to prune, and another may publish it.
+    shutil.rmtree(repo / "m")
+    tritonpack.publish(repo, folder, prune=True)
+    assert served(folder) == {"m": (1,), "other": (2,)}
+    built_model(tmp_path / "theirs", factor=5, project="ads")
+    tritonpack.publish(tmp_path / "theirs", folder)
+    assert [model.name for model in tritonpack.status(folder, project="ads").models] == ["m"]
+
+
+def test_pull_brings_an_ensembles_members(repo, tmp_path, folder):
+    built_model(repo)
+    built_model(repo, "other")
+    ensemble(repo)
+    tritonpack.publish(repo, folder)
+    tritonpack.pull(folder, tmp_path / "pulled", models=["pipeline"])
+    assert {path.name for path in (tmp_path / "pulled").iterdir()} == {"m", "pipeline"}
+
+
+def test_pulling_again_keeps_unmanaged_models_that_are_the_same(tmp_path, folder):
+    model, pulled = plain_model(folder), tmp_path / "pulled"
+    ensemble(folder)
+    tritonpack.pull(folder, pulled)
+    write(pulled / "m/1/__pycache__/model.pyc", "left by a server")
+    assert {one.action for one in tritonpack.pull(folder, pulled).models} == {"keep"}
+    write(model / "model.onnx", bytes((model / "model.onnx").stat().st_size))
+    with pytest.raises(TritonpackError, match="already holds something else"):
+        tritonpack.pull(folder, pulled)
+
+
+def test_pull_never_writes_into_or_over_a_folder_store(repo, folder):
+    release(repo, folder, 2, name=folder.name)
+    for place in (folder, folder / "copy", folder.parent):
+        with pytest.raises(UsageError, match="overlaps the store"):
+            tritonpack.pull(folder, place, replace=True)
+    assert conditions(folder) == {folder.name: ("ok",)}
+
+
+def test_gc_of_one_project_leaves_what_may_be_anothers(repo, tmp_path, folder):
+    release(tmp_path / "theirs", folder, 7, name="theirs", project="ads")
+    config = folder / "theirs/config.pbtxt"
+    edited = write(config, config.read_text() + "# edited by hand\n").read_bytes()
+    tritonpack.publish(tmp_path / "theirs", folder)
+    release(repo, folder, 2, 3, 4, project="search")
+    blobs = folder.parent / ".tritonpack/models/blobs"
+    notes = write(blobs / "notes.txt", "not written by tritonpack")
+    with pytest.raises(UsageError, match='no project "serach"'):
+        tritonpack.gc(folder, keep=0, project="serach")
+    assert tritonpack.gc(folder, keep=0, project="search").deleted_files == 2
+    assert edited in [path.read_bytes() for path in blobs.iterdir()]
+    tritonpack.gc(folder, keep=0)
+    assert list(blobs.iterdir()) == [notes]

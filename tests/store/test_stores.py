@@ -224,3 +224,47 @@ def test_damaged_or_newer_records_are_named(repo, folder):
         write(folder.parent / ".tritonpack" / "models" / "head.json", content)
         with pytest.raises(TritonpackError, match=message):
             tritonpack.publish(repo, folder)
+
+
+@pytest.mark.parametrize("dry_run", [True, False])
+def test_stores_do_not_nest(repo, bucket, dry_run):
+    plain_model(repo)
+    store, root = bucket.address(), f"s3://{bucket.name}"
+    tritonpack.publish(repo, store)
+    before = bucket.keys("")
+    with pytest.raises(UsageError, match="inside the store"):
+        tritonpack.publish(repo, f"{store}/m", dry_run=dry_run)
+    with pytest.raises(UsageError, match="inside the store"):
+        tritonpack.publish(repo, f"{store}2", state=f"{store}/records", dry_run=dry_run)
+    with pytest.raises(UsageError, match=f"holds the store {root}/models"):
+        tritonpack.publish(repo, store.removesuffix("/models"), dry_run=dry_run)
+    assert bucket.keys("") == before
+
+
+def test_a_copy_of_a_store_does_not_write_to_its_records(repo, tmp_path, folder):
+    built_model(repo)
+    tritonpack.publish(repo, folder, state=tmp_path / "records")
+    copy = shutil.copytree(folder, tmp_path / "copy")
+    built_model(repo, factor=3)
+    with pytest.raises(UsageError, match="is a copy of"):
+        tritonpack.publish(repo, copy)
+    assert tritonpack.history(folder).total == 1
+    shutil.rmtree(folder)
+    assert tritonpack.publish(repo, copy).release == 2
+
+
+def test_a_mistyped_store_does_not_become_a_new_folder(repo, tmp_path, monkeypatch):
+    plain_model(repo)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MC_HOST_minio", "http://key:secret@127.0.0.1:9")
+    with pytest.raises(UsageError, match="is an alias of mc") as caught:
+        tritonpack.publish(repo, "minio/models/prod")
+    assert "mc://minio/models/prod" in caught.value.fix
+    with pytest.raises(UsageError, match="a slash is missing"):
+        tritonpack.publish(repo, "s3:/models/prod")
+    with pytest.raises(UsageError, match="inside the repository"):
+        tritonpack.publish(repo, repo / "store")
+    write(tmp_path / "tritonpack.toml", '[targets.prod]\nstore = "./served"\n')
+    with pytest.raises(UsageError, match='no target or folder "prdo"'):
+        tritonpack.publish(repo, "prdo")
+    assert tritonpack.publish(repo, "./minio/models/prod").release == 1

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from tritonpack.errors import UsageError
+from tritonpack.errors import TritonpackError, UsageError
 
 KEY_SEGMENT = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]+")
 """Triton misreads any other name on a store that is not AWS."""
@@ -40,6 +40,8 @@ def parse_address(text: str | Path, endpoint_url: str | None = None) -> Address:
     if not str(text).strip():
         raise UsageError("the store's address is empty", fix=_FORMS)
     if not found:
+        if isinstance(text, str):
+            _require_meant_as_folder(text)
         return Address(Path(text).expanduser().resolve().as_posix(), is_folder=True)
     if scheme not in ("s3", "mc"):
         raise UsageError(f'a store cannot start with "{scheme}://"', fix=_FORMS)
@@ -55,6 +57,23 @@ def parse_address(text: str | Path, endpoint_url: str | None = None) -> Address:
         endpoint_url = host["url"] if "://" in host["url"] else f"http://{host['url']}"
         rest = host["key"] or ""
     return Address(_key(rest, text), endpoint_url=check_endpoint(endpoint_url) if endpoint_url else None)
+
+
+def _require_meant_as_folder(text: str) -> None:
+    """A bucket's address taken for a new folder would be published to, and no server would see it."""
+    first, slash, rest = text.partition("/")
+    if not (first and slash) or Path(first).exists():
+        return
+    if first in ("s3:", "mc:"):
+        raise UsageError(f'a slash is missing after "{first}/"', fix=_FORMS)
+    from tritonpack.store.mc import read_alias
+
+    try:
+        read_alias(first)
+    except (TritonpackError, OSError):
+        return
+    fix = f"write mc://{first}/{rest} for the bucket, or ./{text} for a new folder"
+    raise UsageError(f'"{first}" is an alias of mc, not a folder', where=text, fix=fix)
 
 
 def check_endpoint(url: str) -> str:

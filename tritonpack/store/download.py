@@ -71,11 +71,12 @@ def pull_models(
     dry_run: bool = False,
     progress: Progress = silent,
 ) -> Pull:
-    if folder.resolve() == Path(store.root) or folder.is_file():
-        raise UsageError("this is the store itself, or a file", where=folder, fix="name another folder")
+    if folder.is_file():
+        raise UsageError("this is a file, not a folder", where=folder, fix="name another folder")
     lives = _chosen(Snapshot(store), models, project)
+    _require_apart(store, [folder.resolve() / live.name for live in lives])
     wanted = {live.name: _files(live) for live in lives}
-    actions = {name: _action(folder / name, files, replace) for name, files in wanted.items()}
+    actions = {live.name: _action(folder / live.name, live, wanted[live.name], replace) for live in lives}
     if not dry_run and (names := [name for name, action in actions.items() if action != "keep"]):
         _download({name: wanted[name] for name in names}, folder, progress)
     pulled = [
@@ -91,18 +92,36 @@ def pull_models(
     return Pull(store=str(store), folder=folder, dry_run=dry_run, models=tuple(pulled))
 
 
+def _require_apart(store: Store, folders: list[Path]) -> None:
+    for own in (Path(store.root), Path(store.record_key(""))):
+        for folder in folders:
+            if folder.is_relative_to(own) or own.is_relative_to(folder):
+                raise UsageError(
+                    "this folder overlaps the store itself", where=folder, fix="name another folder"
+                )
+
+
 def _chosen(snapshot: Snapshot, models: Sequence[str], project: str | None) -> list[LiveModel]:
+    """With the members of their ensembles, whoever's they are."""
     served = {
         name: live
         for name, live in snapshot.models.items()
-        if (live.recorded.current.state if live.is_managed else live.pins)
-        and project in (None, live.recorded.project or "")
+        if _is_served(live) and project in (None, live.recorded.project or "")
     }
     for name in set(models) - served.keys():
         raise UsageError(f'there is no model "{name}"', where=snapshot.store, fix=suggest(name, served))
     if not served:
         raise TritonpackError("there is no model to pull", where=snapshot.store, fix="see tritonpack status")
-    return [served[name] for name in dict.fromkeys(models or served)]
+    names = list(dict.fromkeys(models or served))
+    for name in names:
+        state = snapshot[name].recorded.current.state
+        members = state.steps if state else snapshot[name].steps
+        names += [member for member in members if member not in names and _is_served(snapshot[member])]
+    return [snapshot[name] for name in names]
+
+
+def _is_served(live: LiveModel) -> bool:
+    return bool(live.recorded.current.state if live.is_managed else live.pins)
 
 
 def _files(live: LiveModel) -> dict[str, Transfer]:
@@ -124,19 +143,31 @@ def _files(live: LiveModel) -> dict[str, Transfer]:
     return files | {f"{number}/": Transfer(0, "", lambda *_: b"") for number in empty}
 
 
-def _action(folder: Path, files: dict[str, Transfer], replace: bool) -> str:
+def _action(folder: Path, live: LiveModel, files: dict[str, Transfer], replace: bool) -> str:
     if not folder.exists() and not folder.is_symlink():
         return "download"
-    paths = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
-    if paths.keys() == files.keys():
-        with Hasher() as hasher:
-            started = {name: hasher.start(path) for name, path in paths.items()}
-            if all(started[name].result().digest == files[name].digest for name in files):
-                return "keep"
+    if _holds(folder, live, files):
+        return "keep"
     if not replace:
         fix = "pull into another folder, or pass --replace to delete what is here"
         raise TritonpackError("this folder already holds something else", where=folder, fix=fix)
     return "replace"
+
+
+def _holds(folder: Path, live: LiveModel, files: dict[str, Transfer]) -> bool:
+    """Whether the folder has these files and no others, but for what serving it leaves behind."""
+    found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    empty = {name for name in files if name.endswith("/")}
+    paths = {name: path for name, path in found.items() if name in files or not is_litter(name)}
+    sizes = {name: transfer.size for name, transfer in files.items() if name not in empty}
+    if {name: path.stat().st_size for name, path in paths.items()} != sizes:
+        return False
+    with Hasher() as hasher:
+        started = {name: hasher.start(path) for name, path in paths.items()}
+        return all((folder / name).is_dir() for name in empty) and all(
+            started[name].result().digest == (files[name].digest or live.identify(name).blake3)
+            for name in paths
+        )
 
 
 def _download(models: dict[str, dict[str, Transfer]], folder: Path, progress: Progress) -> None:

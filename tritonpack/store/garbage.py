@@ -9,6 +9,7 @@ from tritonpack.records import Record
 from tritonpack.store.ledger import Goal, Head, ModelState
 from tritonpack.store.parallel import each
 from tritonpack.store.store import Store
+from tritonpack.store.undo import require_project
 
 
 class Collection(Record):
@@ -34,15 +35,19 @@ def find_garbage(store: Store, keep: int, project: str | None) -> Garbage:
     head, tag = store.read_head()
     if tag is None:
         raise TritonpackError("this store has no release", where=store, fix="check the address")
+    require_project(store, {entry.project for entry in head.models.values()}, project)
     earlier = _earlier_goals(store, head)
-    limits = {
-        name: keep if project in (None, entry.project or "") else len(head.releases)
-        for name, entry in head.models.items()
-    }
+    chosen = {name for name, entry in head.models.items() if project in (None, entry.project or "")}
+    limits = {name: keep if name in chosen else len(head.releases) for name in head.models}
     kept = [state for name in head.models for state in _kept_states(head, name, earlier[name], limits[name])]
     needed = {digest for state in (*kept, *_named_members(kept, earlier)) for digest in _digests(state)}
     blobs = store.blobs()
     unneeded = blobs.keys() - needed
+    if chosen != head.models.keys():
+        # What no release names, such as a config that was edited by hand, may be another project's.
+        unneeded &= {
+            d for name in chosen for goal in earlier[name] if goal.state for d in _digests(goal.state)
+        }
     forgotten = {
         name: tuple(sorted({goal.origin for goal in goals if goal.state and _digests(goal.state) & unneeded}))
         for name, goals in earlier.items()
@@ -52,7 +57,7 @@ def find_garbage(store: Store, keep: int, project: str | None) -> Garbage:
         keep=keep,
         deleted_files=len(unneeded),
         freed_bytes=sum(blobs[digest].size for digest in unneeded),
-        kept_bytes=sum(blobs[digest].size for digest in blobs.keys() & needed),
+        kept_bytes=sum(blobs[digest].size for digest in blobs.keys() - unneeded),
         forgotten={name: releases for name, releases in sorted(forgotten.items()) if releases},
     )
     return Garbage([store.blob_key(digest) for digest in sorted(unneeded)], result)

@@ -44,7 +44,7 @@ class Journal:
             entry, state = job.live.entry, job.goal.state
             attempt = Attempt(release=len(self.head.releases), goal=job.goal, is_rollback=is_rollback)
             attempts = (*(one for one in entry.attempts if one.goal.state != state), attempt)
-            project = entry.project if job.live.is_managed or not state else state.project
+            project = entry.project if job.live.owner or not state else (state.project or entry.project)
             entries[job.name] = entry.model_copy(update={"attempts": attempts, "project": project})
         self._save(entries)
 
@@ -61,8 +61,10 @@ class Journal:
             for number, version in earlier.versions.items()
         }
         published = {number: version.identity for number, version in state.versions.items()} if state else {}
+        # A model that goes back to a time before it had a project stays in it, so that `--to` finds it again.
+        is_earlier = state == entry.current.state or any(one.is_rollback for one in entry.attempts[-1:])
         return ModelEntry(
-            project=state.project if state else entry.project,
+            project=state.project if state and (state.project or not is_earlier) else entry.project,
             current=job.goal,
             objects=objects,
             numbers=attempted | entry.numbers | published,

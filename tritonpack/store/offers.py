@@ -62,7 +62,7 @@ def _essence(state: ModelState) -> object:
 
 
 def _pruned(snapshot: Snapshot, projects: set[str | None], rules: Rules) -> set[str]:
-    owners = {name: live.recorded.project for name, live in snapshot.models.items() if live.is_managed}
+    owners = {name: live.owner for name, live in snapshot.models.items() if live.is_managed}
     unnamed_among_named = projects == {None} and rules.project is None and any(owners.values())
     if len(projects) > 1 or unnamed_among_named:
         raise unclear_project("--prune", snapshot, {*projects, *owners.values()})

@@ -23,7 +23,10 @@ def promoted_candidates(
         _require_settled(source, source[name])
         members = states[name].steps if name in states else {}
         names += [
-            m for m in members if m not in names and m in states and states[m].project == states[name].project
+            member
+            for member in members
+            if member not in names and member in states
+            if source[member].recorded.project == source[name].recorded.project
         ]
     if not (names := [name for name in names if name in states]):
         raise TritonpackError("there is no model to promote", where=source.store, fix="see tritonpack status")
@@ -54,7 +57,7 @@ def _candidate(model: ServedModel, live: LiveModel, copies: bool) -> Candidate:
     state = model.state
     return Candidate(
         name=model.name,
-        project=state.project,
+        project=live.recorded.project,
         config=config_of(state),
         versions=state.versions,
         shared=state.shared,

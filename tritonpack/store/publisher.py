@@ -8,6 +8,7 @@ from typing import Literal, Self
 
 from tritonpack.errors import PartialError, TritonpackError, UsageError
 from tritonpack.progress import Event, Progress, silent
+from tritonpack.repository.layout import is_private
 from tritonpack.store.ensembles import with_versions
 from tritonpack.store.garbage import Collection, find_garbage
 from tritonpack.store.job import Job
@@ -104,10 +105,7 @@ class Publisher:
         rules = rules or Rules()
         if rules.prune and models:
             raise UsageError("--prune needs the whole repository", fix="leave out -m or --prune")
-        if repository.resolve() == Path(self.store.root):
-            raise UsageError(
-                "the repository and the store are the same folder", where=repository, fix="name another store"
-            )
+        _require_apart(repository, self.store)
         with ExitStack() as stack:
             snapshot = Snapshot(self.store)
             local, warnings = _checked(repository, models, hasher or stack.enter_context(Hasher()), snapshot)
@@ -239,6 +237,7 @@ class Publisher:
 
     def _decide(self, wish: Callable[[Snapshot], Wish], snapshot: Snapshot) -> Proposal:
         """First without the lock; again under it if there is work and another writer may have been busy."""
+        self.store.require_own_place()
         if self._dry_run or self._lock:
             return Proposal(snapshot, wish(snapshot))
         was_quiet = not any(entry.attempts for entry in snapshot.head.models.values())
@@ -298,6 +297,17 @@ def _untidy(snapshot: Snapshot, models: Sequence[str]) -> list[Job]:
     ]
     jobs = [Job(live, live.recorded.current) for live in settled]
     return [job for job in jobs if job.leftovers(None) and not job.is_needed]
+
+
+def _require_apart(repository: Path, store: Store) -> None:
+    source, root = repository.resolve(), Path(store.root)
+    if source == root:
+        problem = "the repository and the store are the same folder"
+    elif root.is_relative_to(source) and not is_private(root.relative_to(source).parts[0]):
+        problem = "the store lies inside the repository, where it would be taken for a model"
+    else:
+        return
+    raise UsageError(problem, where=repository, fix="name another store")
 
 
 def _checked(

@@ -59,6 +59,14 @@ class LiveModel:
     def where(self) -> str:
         return self.store.backend.describe(self.key(""))
 
+    @property
+    def owner(self) -> str | None:
+        """The project that may change or prune it. A rollback to before it had one leaves it free for any."""
+        state = self.recorded.current.state
+        if self.recorded.attempts:
+            return self.recorded.project
+        return state.project if state else None
+
     @cached_property
     def attempted(self) -> list[ModelState]:
         return [attempt.goal.state for attempt in self.recorded.attempts if attempt.goal.state]

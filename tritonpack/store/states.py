@@ -39,8 +39,7 @@ def states_for(
 
 
 def _require_same_owner(candidate: Candidate, live: LiveModel) -> None:
-    owner = live.recorded.project
-    if live.is_managed and owner not in (None, candidate.project):
+    if (owner := live.owner) not in (None, candidate.project):
         raise TritonpackError(
             f'{candidate.name} belongs to the project "{owner}"',
             where=live.where,

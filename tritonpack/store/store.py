@@ -1,17 +1,20 @@
 """A store: the folder that Triton reads, and the records kept out of its sight."""
 
+import re
 import uuid
+from contextlib import suppress
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.store.address import KEY_SEGMENT, Address, parse_address
-from tritonpack.store.backend import Backend, Info
+from tritonpack.store.backend import Backend, Fetched, Info
 from tritonpack.store.folder import FolderBackend
 from tritonpack.store.ledger import Changes, Head, Marker
 
 MARKER = ".tritonpack.json"
 HEAD = "head.json"
+_DIGEST = re.compile(r"[0-9a-f]{64}")
 
 
 class Store:
@@ -19,6 +22,7 @@ class Store:
         self.backend, self.root = backend, root
         self._state = state
         self._marker: Marker | None = None
+        self._is_placed = False
         self._read_marker()
 
     def __str__(self) -> str:
@@ -56,7 +60,8 @@ class Store:
 
     def blobs(self) -> dict[str, Info]:
         """The files in the history, by digest."""
-        return self.backend.scan(self.blob_key(""))
+        found = self.backend.scan(self.blob_key(""))
+        return {name: info for name, info in found.items() if _DIGEST.fullmatch(name)}
 
     def history_size(self) -> int:
         return sum(info.size for info in self.blobs().values())
@@ -67,10 +72,53 @@ class Store:
         if not (found := self.backend.fetch(key)):
             return Head(store=self.root), None
         head = Head.parse(found.content, self.backend.describe(key))
-        if self._state and not self._marker and head.store != self.root:
-            problem = f"these are the records of another store, {self.backend.describe(head.store)}"
-            raise UsageError(problem, where=self.backend.describe(key), fix="give each store its own --state")
+        if self._state and head.store != self.root:
+            self._require_moved_from(head.store)
         return head, found.tag
+
+    def _require_moved_from(self, root: str) -> None:
+        """A store may move and keep its records. A copy may not: the two would overwrite each other's."""
+        other = self.backend.describe(root)
+        if not self._marker:
+            problem, where = f"these are the records of another store, {other}", self.record_key(HEAD)
+            raise UsageError(
+                problem, where=self.backend.describe(where), fix="give each store its own --state"
+            )
+        if not (theirs := self._marker_at(root)) or Marker.parse(theirs.content, other).state != self._state:
+            return
+        ours = self._marker_at(self.root)
+        is_mounted_twice = isinstance(self.backend, FolderBackend) and ours and ours.tag == theirs.tag
+        if not is_mounted_twice:
+            fix = f"delete {MARKER} here to start a history of its own, or there if the store has moved"
+            raise UsageError(
+                f"this is a copy of {other}, and both name the same records", where=self, fix=fix
+            )
+
+    def _marker_at(self, root: str) -> Fetched | None:
+        """None too where these keys may not look."""
+        with suppress(TritonpackError, OSError):
+            return self.backend.fetch(f"{root}/{MARKER}")
+        return None
+
+    def require_own_place(self) -> None:
+        """Before a store's first write. Triton takes every folder for a model, so stores cannot nest."""
+        if self._is_placed or self._marker:
+            return
+        places = [key.split("/") for key in (self.root, self._state) if key]
+        above = {"/".join(path[:depth]) for path in places for depth in range(1, len(path))}
+        for root in filter(self._marker_at, sorted(above)):
+            other = self.backend.describe(root)
+            raise UsageError(
+                f"this would write inside the store {other}, and stop its Triton from starting",
+                where=self,
+                fix=f"name {other} itself, or a place beside it; if it is no store, delete its {MARKER}",
+            )
+        for key in self.backend.scan(f"{self.root}/"):
+            if key.endswith(f"/{MARKER}"):
+                other = self.backend.describe(f"{self.root}/{key.removesuffix(f'/{MARKER}')}")
+                problem = f"this holds the store {other}, which Triton would take for a model"
+                raise UsageError(problem, where=self, fix=f"name {other} itself, or a place beside it")
+        self._is_placed = True
 
     def write_head(self, head: Head, tag: str | None) -> str:
         if written := self.backend.write_if(self.record_key(HEAD), head.dump(), tag):
@@ -95,6 +143,7 @@ class Store:
     def prepare_for_writing(self, progress: Progress = silent) -> None:
         """The first time, find out what the store can do and remember it with the place of the records."""
         if not self._marker:
+            self.require_own_place()
             abilities = self.backend.probe(self.record_key(f"probe.{uuid.uuid4().hex}"))
             self.backend.abilities = abilities
             marker = Marker(state=self._state, abilities=abilities)

@@ -9,6 +9,17 @@ from tritonpack.store.offers import unclear_project
 from tritonpack.store.parallel import each
 from tritonpack.store.proposal import Wish
 from tritonpack.store.snapshot import Snapshot
+from tritonpack.store.store import Store
+
+
+def require_project(store: Store, projects: set[str | None], project: str | None) -> None:
+    if project is not None and (project or None) not in projects:
+        fix = (
+            suggest(project, filter(None, projects))
+            if any(projects)
+            else 'pass --project "" for models without one'
+        )
+        raise UsageError(f'this store has no project "{project}"', where=store, fix=fix)
 
 
 def entries_in_scope(
@@ -19,13 +30,7 @@ def entries_in_scope(
     if not everything:
         raise TritonpackError("this store has no release", where=snapshot.store, fix="check the address")
     projects = {entry.project for entry in everything.values()}
-    if project is not None and (project or None) not in projects:
-        fix = (
-            suggest(project, filter(None, projects))
-            if any(projects)
-            else 'pass --project "" for models without one'
-        )
-        raise UsageError(f'this store has no project "{project}"', where=snapshot.store, fix=fix)
+    require_project(snapshot.store, projects, project)
     entries = {name: one for name, one in everything.items() if project in (None, one.project or "")}
     for name in set(models) - entries.keys():
         problem = f'the history has no model "{name}"' + (f' in the project "{project}"' if project else "")
