@@ -261,3 +261,10 @@ def test_a_polyaxon_component_runs_the_same_job(fleet_project, cli, tmp_path):
     )
     environment = os.environ | offline | {"POLYAXON_HOST": "http://127.0.0.1:1", "HOME": str(tmp_path)}
     subprocess.run([polyaxon, "--offline", "check", "-f", file], env=environment, check=True)
+
+
+def test_a_folder_can_be_the_shared_cache_and_an_entry_takes_the_new_files_name(tmp_path, machine):
+    assert compiles(tmp_path / "a", cache=str(tmp_path / "shared"))
+    machine("second")
+    assert not compiles(tmp_path / "b", name="other", cache=str(tmp_path / "shared"))
+    assert ModelFolder(tmp_path / "b" / "repo" / "other").manifest(1).source.name == "other.onnx"

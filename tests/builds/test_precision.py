@@ -257,3 +257,24 @@ def test_a_plugin_that_does_not_load_is_named(tmp_path):
         build_graph, tmp_path, scale(2), backend="tensorrt-rtx", plugins=[tmp_path / "libtwist.so"]
     )
     assert "cannot load the plugin library" in error.problem
+
+
+@pytest.mark.parametrize("precision", ["fp16", "int8"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[odd] g = com.microsoft.Gelu(x)\n y = MatMul(g, w)",
+        "[odd] g = com.microsoft.Trilu(x)\n a = MatMul(x, w)\n y = Add(a, g)",
+        "a = MatMul(x, w)\n [odd] s = SequenceConstruct(a, x)\n y = SequenceAt(s, first)",
+    ],
+)
+def test_operators_whose_types_onnx_cannot_follow_stay_as_they_are(tmp_path, body, precision):
+    graph = f"(float[N,16] x) => (float[N,16] y) <int64 first = {{0}}> {{ {body} }}"
+    model = parse_model(graph, opsets='"": 18, "com.microsoft": 1')
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(16, dtype=np.float32), "w"))
+    onnx.save(model, tmp_path / "m.onnx")
+    np.savez(tmp_path / "s.npz", x=np.random.default_rng(0).random((3, 16)))
+    options = {"backend": "onnxruntime", "precision": precision, "samples": tmp_path / "s.npz"}
+    (built,) = tritonpack.build(tmp_path / "m.onnx", tmp_path / "repo", **options).models
+    assert (built.manifest.precision, "odd" in built.manifest.kept_in_fp32) == (precision, True)
+    assert built.manifest.parity.detail.startswith("on the CPU")

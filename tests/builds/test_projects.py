@@ -139,7 +139,8 @@ def test_an_ensemble_is_derived_answered_and_follows_its_members(tmp_path):
     )
 
     write_model(tmp_path / "double.onnx", scale(3))
-    versions = {model.name: model.version for model in tritonpack.build(project_dir=tmp_path).models}
+    rebuilt = tritonpack.build(project_dir=tmp_path, models=["double"])
+    versions = {model.name: model.version for model in rebuilt.models}
     assert versions == {"double": 2, "negate": 1, "chain": 2, "outer": 2}
     with serving(repository) as server, HttpClient(server.http_url, Connection()) as client:
         assert client.infer("outer", {"x": np.ones((1, 4), np.float32)}).outputs["z"].tolist() == [[-9] * 4]
@@ -157,6 +158,10 @@ def test_an_ensemble_is_derived_answered_and_follows_its_members(tmp_path):
         ('steps = ["double", { model = "sum", inputs = { INPUT0 = "y" } }]', 'but is fed "y" FP32'),
         ('steps = ["double", "negate"]\nmax_batch_size = 16', 'step "negate" takes 8'),
         ('steps = ["double"]\noutputs = ["w"]', 'no step makes "w"'),
+        (
+            'steps = [{model="double", outputs={y="hidden"}}, {model="negate", inputs={y="hiden"}}]',
+            '"hidden"?',
+        ),
         ('steps = ["chain"]', "contain each other"),
     ],
 )
@@ -209,3 +214,9 @@ def test_inspect(cli, tmp_path):
             words in shown
             for words in ['"INPUT0" INT32', "to [4, 16]", "proved", source["provenance"]["sha256"]]
         )
+
+
+def test_a_step_whose_code_is_broken_fails_the_build(tmp_path):
+    python_model(tmp_path / "ready" / "negate", NEGATE[0], NEGATE[1] + "misspelt()")
+    write_project(tmp_path, f'{MEMBERS}[models.chain]\nsteps = ["double", "negate"]')
+    assert "NameError" in refusal(tritonpack.build, project_dir=tmp_path).problem

@@ -12,6 +12,8 @@ from tests.support.building import build_graph, details, refusal, serving, smoke
 from tests.support.models import ADD_SUB, parse_model, scale, write_model
 from tritonpack.endpoint.connection import Connection
 from tritonpack.endpoint.http_client import HttpClient
+from tritonpack.model.answers import Answers
+from tritonpack.model.compare import compare
 from tritonpack.repository.layout import ModelFolder
 
 BOTH = pytest.mark.parametrize("backend", ["onnxruntime", "tensorrt-rtx"])
@@ -275,3 +277,52 @@ def test_impostors(tmp_path, content, named, fix):
     error = refusal(tritonpack.build, tmp_path / "model.onnx", tmp_path / "repo", backend="onnxruntime")
     assert named in error.problem
     assert fix in error.fix
+
+
+DETECTOR = """(float[N,4] x) => (float[N,8] y) <float width = {{640}}> {{
+    corners = Sigmoid(x)
+    boxes = Mul(corners, width)
+    scores = {}(x)
+    y = Concat<axis = 1>(boxes, scores)
+}}"""
+
+
+def test_scores_beside_large_boxes_are_held_to_their_own_scale(tmp_path):
+    assert build_graph(tmp_path, DETECTOR.format("Softmax<axis = 0>")).config.max_batch_size == 0
+    path = build_graph(tmp_path, DETECTOR.format("Sigmoid")).path / "2" / "tritonpack.answers.zip"
+    answers = Answers.parse(path.read_bytes(), path)
+    right = answers.cases[0].outputs
+    assert not compare({"y": right["y"] * np.float32(1.005)}, right, answers.criteria).mismatches
+    assert compare({"y": right["y"] * np.float32([1] * 4 + [0] * 4)}, right, answers.criteria).mismatches
+
+
+def test_a_detector_that_finds_nothing_in_its_samples_is_refused(tmp_path):
+    graph = "(float[N,3,6] x) => (float[N,3,6] y) <float k = {0.001}> { y = Mul(x, k) }"
+    assert (
+        "finds no box" in refusal(build_graph, tmp_path, graph, tolerance={"boxes": {"output": "y"}}).problem
+    )
+
+
+def test_two_real_rows_can_disprove_batching(tmp_path):
+    graph = """(float[N,4] x) => (float[N,4] y) <float white = {255}> {
+        top = ReduceMax(x)
+        divisor = Max(top, white)
+        y = Div(x, divisor)
+    }"""
+    np.savez(tmp_path / "s.npz", x=[[300, 1, 1, 1], [3000, 1, 1, 1]])
+    assert build_graph(tmp_path, graph, samples=tmp_path / "s.npz").config.max_batch_size == 0
+
+
+def test_ranges_and_expected_outputs_are_held_to_the_source(tmp_path):
+    graph = "(float[N,T] x) => (float[N,T] y) <float[4] bias = {1, 2, 3, 4}> { y = Add(x, bias) }"
+    assert (
+        "narrow the ranges"
+        in refusal(build_graph, tmp_path, graph, dims={"T": {"min": 4, "opt": 4, "max": 9}}).fix
+    )
+    assert "values" in refusal(build_graph, tmp_path, graph, dims={"T": 2 * 10**9}).problem
+    np.savez(tmp_path / "in.npz", x=np.ones((1, 4)))
+    np.savez(tmp_path / "out.npz", y=np.ones((1, 4)))
+    error = refusal(
+        build_graph, tmp_path, scale(2), samples=tmp_path / "in.npz", expected=tmp_path / "out.npz"
+    )
+    assert "does not give the expected outputs" in error.problem

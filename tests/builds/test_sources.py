@@ -34,8 +34,9 @@ def test_a_download_is_repeated_only_when_the_file_changes(site, tmp_path):
     assert [build(f"{url}/m.onnx", tmp_path).version for _ in range(2)] == [1, 1]
     files["/m.onnx"] = parse_model(scale(3)).SerializeToString()
     assert build(f"{url}/m.onnx", tmp_path).version == 2
-    assert build(f"{url}/m.onnx", tmp_path, sha256=hashlib.sha256(files["/m.onnx"]).hexdigest()).version == 2
-    assert statuses == [200, 304, 200]
+    digest = hashlib.sha256(files["/m.onnx"]).hexdigest()
+    assert [build(f"{url}/m.onnx", tmp_path, sha256=digest).version for _ in range(2)] == [2, 2]
+    assert statuses == [200, 304, 200, 200]
 
 
 def test_a_signed_link_stays_secret(site, tmp_path):
@@ -62,3 +63,23 @@ def test_a_source_in_a_bucket(bucket, tmp_path):
         bucket.client.put_object(bucket.name, "onnx/m.onnx", io.BytesIO(content), len(content))
         assert build(bucket.address("onnx/m.onnx"), tmp_path).version == version
     assert "no such object" in refusal(build, bucket.address("onnx/other.onnx"), tmp_path).problem
+
+
+def test_links_that_differ_only_in_their_query_are_different_files(tmp_path):
+    files = {f"/get?id={factor}": parse_model(scale(factor)).SerializeToString() for factor in (2, 3)}
+    with http_server(lambda request, _: (200, {}, files[request.path])) as url:
+        table = '[models.m{0}]\nsource = "{1}"\nsha256 = "{2}"\nbackend = "onnxruntime"\n'
+        tables = [
+            table.format(path[-1], url + path, hashlib.sha256(content).hexdigest())
+            for path, content in files.items()
+        ]
+        (tmp_path / "tritonpack.toml").write_text("".join(tables))
+        repository = tritonpack.build(project_dir=tmp_path).repository
+    assert [(repository / name / "1" / "model.onnx").read_bytes() for name in ("m2", "m3")] == list(
+        files.values()
+    )
+
+
+@pytest.mark.parametrize("host", ["me:hunter2@127.0.0.1:99999", "me:hunter2/x@127.0.0.1:1", "[hunter2"])
+def test_a_malformed_link_is_not_quoted(tmp_path, host):
+    assert "hunter2" not in str(refusal(build, f"https://{host}/m.onnx?sig=hunter2", tmp_path))

@@ -191,3 +191,13 @@ def test_a_killed_build_leaves_the_repository_whole_and_no_process(tmp_path, vic
     assert "Traceback" not in message
     assert victim != "child" or "ended with signal SIGSEGV" in message
     assert tritonpack.build(source, tmp_path / "repo", backend="tensorrt-rtx").models[0].version == 2
+
+
+def test_a_fixed_version_never_replaces_the_users_own_files(tmp_path):
+    theirs = write_model(tmp_path / "repo" / "model" / "1" / "model.onnx", scale(2))
+    assert "did not write" in refusal(build_graph, tmp_path, scale(3), version=1).problem
+    assert (
+        "own source"
+        in refusal(tritonpack.build, theirs, tmp_path / "repo", backend="onnxruntime", version=1).problem
+    )
+    assert theirs.is_file()

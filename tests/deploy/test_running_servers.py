@@ -13,8 +13,10 @@ from tests.support.building import python_model, refusal
 from tests.support.deploying import FOUR_FLOATS, MULTIPLY, Site
 from tests.support.gateway import TOKEN, forward, http_gateway, http_server
 from tests.support.models import parse_model, scale
-from tests.support.servers import free_port
+from tests.support.servers import free_port, wait_until
 from tritonpack.server.triton import LocalTriton
+from tritonpack.store.publisher import Publisher
+from tritonpack.store.store import open_store
 
 BOTH_MODES = pytest.mark.parametrize("roll", ["load", "poll"])
 
@@ -48,7 +50,7 @@ def test_a_good_release_an_unchanged_one_and_a_rollback(site, cli, bucket, roll)
         assert "answers match" in cli("smoke", "prod").stdout
 
         cli("rollback", "prod")
-    assert (site.factors(), version_folders(bucket), set(seen)) == ([2, 2], {"1"}, {2, 3})
+    assert (site.factors(), version_folders(bucket), set(seen.values())) == ([2, 2], {"1"}, {2, 3})
     assert site.outcomes() == [("publish", "published"), ("publish", "verified"), ("rollback", "verified")]
 
 
@@ -60,7 +62,7 @@ def test_a_release_that_cannot_load(site, cli, bucket, roll):
         message = cli("deploy", "prod", code=3).stderr
     assert "libcudnn is missing" in message
     assert message.endswith("rolled back and verified; serving scale version 1 of release 1\n")
-    assert (site.factors(), set(seen), version_folders(bucket)) == ([2, 2], {2}, {"1"})
+    assert (site.factors(), set(seen.values()), version_folders(bucket)) == ([2, 2], {2}, {"1"})
     assert site.outcomes()[1:] == [("publish", "failed"), ("rollback", "verified")]
     assert [model.condition for model in site.run("status").models] == ["ok"]
 
@@ -88,8 +90,9 @@ def test_an_ensemble_update_and_its_failure(site, roll):
     with site.traffic("square") as seen:
         site.good(3).run("deploy")
         assert site.factors("square") == [9]
-        assert refusal(site.unloadable().run, "deploy").exit_code == 3
-    assert (site.factors("square"), site.factors(), set(seen)) == ([9], [3], {4, 9})
+        site.good(4).define("scale", **site.models["scale"], triton={"runtime": "absent.py"})
+        assert refusal(site.run, "deploy").exit_code == 3
+    assert (site.factors("square"), site.factors(), set(seen.values())) == ([9], [3], {4, 9})
 
 
 @BOTH_MODES
@@ -100,6 +103,8 @@ def test_a_first_release_that_fails_is_removed_again(site, bucket, roll):
     assert "libcudnn is missing" in error.problem
     assert "stays not ready" in error.problem
     assert not bucket.keys("models/newcomer/")
+    site.good(5, "newcomer").run("deploy")
+    assert site.factors("newcomer") == [5]
 
 
 def test_the_failed_version_is_cleared_behind_a_gateway_that_closes_the_index(site):
@@ -208,6 +213,39 @@ def test_a_rollback_restores_the_store_although_the_servers_are_down(site):
     assert refusal(site.run, "rollback").exit_code == 4
     site.configure(timeout=60).start("load").run("rollback")
     assert (site.factors(), site.outcomes()[3:]) == ([3], [("rollback", "verified")])
+
+
+def test_a_restore_skips_a_release_whose_deploy_was_killed(site):
+    site.start("load")
+    with Publisher(open_store(site.store), outcome="deploying") as publisher:
+        publisher.publish(tritonpack.build(project_dir=site.wrong().folder).repository)
+    assert refusal(site.unloadable().run, "deploy").exit_code == 3
+    assert site.factors() == [2]
+
+
+def test_a_wrong_release_that_was_published_and_restarted_is_undone_by_deploy(site):
+    site.start("load").wrong().publish()
+    assert "tritonpack rollback" in refusal(site.run, "restart").fix
+    assert refusal(site.run, "deploy").exit_code == 3
+    assert site.factors() == [2]
+
+
+def test_a_closed_grpc_port_and_an_odd_reply_are_found_before_the_publish(site):
+    site.start("load").good(3).configure(grpc=[f"127.0.0.1:{free_port()}"])
+    assert (refusal(site.run, "deploy").kind, len(site.outcomes())) == ("refused", 1)
+    with http_server(lambda *_: (200, {}, b'{"versions": ["secret"]}')) as url:
+        assert site.configure(http=[url]).run("status").replicas[0].problem.endswith("not in Triton's format")
+
+
+def test_a_replica_that_dies_is_given_up_once(site, monkeypatch):
+    monkeypatch.setattr("tritonpack.endpoint.replicas._SECONDS_AWAY", 0.1)
+    site.start("load", replicas=2).good(3).configure(timeout=3000)
+    dying = site.servers.pop()
+    error = refusal(
+        site.run, "deploy", progress=lambda event: dying.http_url in event.message and dying.close()
+    )
+    assert (error.exit_code, "refused" in error.problem) == (4, True)
+    wait_until(lambda: tritonpack.smoke(site.servers[0].http_url, repo=site.store).ok)
 
 
 def test_a_dry_run_changes_nothing(site, bucket):

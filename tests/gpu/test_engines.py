@@ -60,17 +60,11 @@ def test_an_output_whose_size_depends_on_the_data(tmp_path):
 
 
 def test_a_mismatch_fails_the_build(tmp_path):
-    np.savez(tmp_path / "in.npz", x=np.ones((3, 4)))
-    np.savez(tmp_path / "out.npz", y=np.zeros((3, 4)))
+    source = write_convnet(tmp_path / "net.onnx")
     error = refusal(
-        build_graph,
-        tmp_path,
-        scale(2),
-        backend=GPU_BACKEND,
-        samples=tmp_path / "in.npz",
-        expected=tmp_path / "out.npz",
+        tritonpack.build, source, tmp_path / "repo", backend=GPU_BACKEND, tolerance={"atol": 1e-12}
     )
-    assert '"y" differs by up to 2' in error.problem
+    assert "answers otherwise than the source" in error.problem
     assert not (tmp_path / "repo").exists()
 
 

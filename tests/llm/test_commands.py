@@ -68,4 +68,5 @@ def test_a_targets_gpu_memory_guards_its_store(server, tiny, cli, tmp_path):
         assert "1,024 tokens does not fit 200 MiB" in cli(*command, "small", code=1).stderr
     assert not (tmp_path / "small-store/chat").exists()
     cli("publish", "build", "large")
+    assert "does not fit 200 MiB" in cli("promote", "large", "small", code=1).stderr
     assert (tmp_path / "large-store/chat/1/model.yaml").is_file()

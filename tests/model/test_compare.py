@@ -104,3 +104,7 @@ def test_stored_answers_come_back_the_same_and_match_themselves(array):
     (case,) = Answers.parse(Answers([Case(tensors, tensors)], Criteria()).dump(), "memory").cases
     assert case.inputs["../a b"].tobytes() == array.tobytes()
     assert not compare(case.outputs, tensors, Criteria()).mismatches
+
+
+def test_top_k_holds_a_confident_softmax_to_its_leader():
+    assert mismatch([[0, 0.3, 0.3, 0.4]], [[0.997, 0.001, 0.001, 0.001]], top_k=3)

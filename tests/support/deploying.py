@@ -2,6 +2,7 @@
 
 import json
 import threading
+import time
 from contextlib import ExitStack, contextmanager
 
 import numpy as np
@@ -111,14 +112,14 @@ class Site(ExitStack):
 
     @contextmanager
     def traffic(self, model="scale"):
-        """Gives the factors that clients saw, in order, and asserts that no request failed."""
-        seen, failures, stop = [], [], threading.Event()
+        """Gives the factors that clients saw, by time, and asserts that no request failed."""
+        seen, failures, stop = {}, [], threading.Event()
 
         def send(url):
             with HttpClient(url, Connection()) as client:
                 while not stop.wait(0.01):
                     try:
-                        seen.append(client.infer(model, ONES).outputs["y"].max())
+                        seen[time.perf_counter()] = client.infer(model, ONES).outputs["y"].max()
                     except EndpointError as error:
                         failures.append(error)
 

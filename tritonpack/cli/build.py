@@ -103,6 +103,9 @@ def print_build(result: "Build") -> None:
         if model.manifest and model.outcome == "built":
             manifest = model.manifest
             say(f"  backend   {manifest.kind}" + (f", {manifest.precision}" if manifest.precision else ""))
+            if manifest.kind == "ensemble" and manifest.signature:
+                say(f"  takes     {', '.join(map(str, manifest.signature.inputs))}")
+                say(f"  gives     {', '.join(map(str, manifest.signature.outputs))}")
             limit = f"up to {model.max_batch_size}; " if model.max_batch_size else ""
             say(f"  batching  {limit}{manifest.batching}")
             if manifest.parity.outcome != "not needed":

@@ -27,16 +27,16 @@ Kind = Literal[
 
 _FIXES: dict[Kind, str] = {
     "dns": "check the host's name",
-    "refused": "check the port, and that the server runs; --wait gives it time to start",
-    "timeout": "check the server's load and any firewall, or raise --timeout",
+    "refused": "check the port, and that the server runs",
+    "timeout": "check the server's load and any firewall, or allow a longer timeout",
     "tls": "check the scheme and the host's name; a private CA needs --ca-cert, and mutual TLS --client-cert",
     "401": "give a valid token in TRITONPACK_TOKEN, --token-file or the target's token_env",
     "403": "give this token the right to that route, or add the header of Triton's restricted API",
     "404": "check the model's name and the URL's path prefix",
     "redirect": "name the final address yourself: credentials follow no redirect",
     "proxy": "check that the proxy sends this route and protocol to Triton, and that Triton runs",
-    "unavailable": "try again with --wait",
-    "not ready": "correct what Triton reports, or give it time with --wait",
+    "unavailable": "see whether the server is starting or overloaded, and try again",
+    "not ready": "correct what Triton reports, or give it more time",
     "rejected": "correct what Triton reports; --samples sends inputs of your own",
     "load failed": "correct what Triton reports; `triton`, `tensorrt` and `gpus` in the target catch some causes early",
     "no model": "load a model, or name one with -m",
@@ -50,10 +50,17 @@ _PASSING: set[Kind] = {"dns", "refused", "timeout", "unavailable", "not ready"}
 
 class EndpointError(TritonpackError):
     def __init__(
-        self, kind: Kind, problem: str, *, where: object = "", fix: str = "", passing: bool = False
+        self,
+        kind: Kind,
+        problem: str,
+        *,
+        where: object = "",
+        fix: str = "",
+        passing: bool = False,
+        model: str = "",
     ) -> None:
         super().__init__(problem, where=where, fix=fix or _FIXES[kind])
-        self.kind = kind
+        self.kind, self.model = kind, model
         self.may_pass = passing or kind in _PASSING
         """Whether a server that is starting could be the cause."""
 

@@ -62,6 +62,11 @@ class HttpClient(Client):
         with self.reading():
             return signature_from(self.get_json(model_path(model, version)))
 
+    def versions(self, model: str) -> tuple[int, ...]:
+        """Those that are ready."""
+        with self.reading():
+            return tuple(sorted(map(int, self.get_json(model_path(model)).get("versions", []))))
+
     def config(self, model: str, version: str = "") -> Config:
         with self.reading():
             fields = self.get_json(f"{model_path(model, version)}/config")

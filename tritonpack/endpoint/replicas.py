@@ -1,7 +1,7 @@
 """What the servers behind a target's addresses serve, and waiting until that is a given release."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,7 +10,7 @@ from functools import partial
 from tritonpack.endpoint.client import IndexRow
 from tritonpack.endpoint.connection import Connection
 from tritonpack.endpoint.failures import EndpointError
-from tritonpack.endpoint.http_client import HttpClient, model_path
+from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.endpoint.readiness import failure_reasons, keep_trying, served_mark
 from tritonpack.endpoint.roll.way import Way
 from tritonpack.records import Record
@@ -21,6 +21,7 @@ FRESH_CONNECTIONS = 12
 UNEXPLAINED = IndexRow("", "", "UNAVAILABLE", "")
 """Triton's index leaves out models that are gone from the store, and a gateway may close it altogether."""
 _SECONDS_WITHOUT_A_REASON = 10
+_SECONDS_AWAY = 30
 _SAMPLED_MODELS = 3
 _SECONDS_AFTER_A_LOAD = 3
 _MODELS_AT_ONCE = 8
@@ -43,8 +44,7 @@ class Serving(Record):
 
 def read_serving(client: HttpClient, name: str) -> Serving:
     try:
-        versions = tuple(sorted(map(int, client.get_json(model_path(name)).get("versions", []))))
-        return Serving(versions=versions, mark=served_mark(client.config(name)) or "")
+        return Serving(versions=client.versions(name), mark=served_mark(client.config(name)) or "")
     except EndpointError as error:
         if error.kind in ("404", "rejected") and client.is_live():
             return Serving()
@@ -67,16 +67,11 @@ class Replicas:
     def __post_init__(self) -> None:
         self._old_failures: set[tuple[str, str]] = set()
 
-    def each(self, look: Callable[[HttpClient], object]) -> None:
-        for address in self.addresses:
-            with HttpClient(address, self.connection) as client:
-                look(client)
-
     def note_old_failures(self) -> None:
         """Triton keeps a failed load on record for good, so only a later one tells against a release."""
-        self.each(
-            lambda client: self._old_failures.update(row[:2] for row in read_index(client) if row.failed)
-        )
+        for address in self.addresses:
+            with HttpClient(address, self.connection) as client:
+                self._old_failures.update(row[:2] for row in read_index(client) if row.failed)
 
     def out_of_date(self, models: Sequence[Committed]) -> dict[str, str]:
         """The models that some server does not serve as they are, with how it differs."""
@@ -92,7 +87,19 @@ class Replicas:
     ) -> None:
         """Until `FRESH_CONNECTIONS` in a row show it. Raises as soon as it is plain that they never will."""
         progress = _Progress(must_prompt=prompt and self.way.loads)
-        keep_trying(partial(self._confirm, address, models, deadline, progress), deadline)
+
+        def attempt() -> None:
+            try:
+                self._confirm(address, models, deadline, progress)
+            except EndpointError as error:
+                # A server that nobody is restarting has no cause to be away for long.
+                is_away = error.kind in ("refused", "dns") and not self.way.restarts
+                progress.away_since = (progress.away_since or time.monotonic()) if is_away else None
+                if progress.away_since and time.monotonic() > progress.away_since + _SECONDS_AWAY:
+                    error.may_pass = False
+                raise
+
+        keep_trying(attempt, deadline)
 
     def _confirm(
         self, address: str, models: Sequence[Committed], deadline: float, progress: "_Progress"
@@ -129,7 +136,8 @@ class Replicas:
             progress.loaded_at = progress.loaded_at or time.monotonic()
             if time.monotonic() > progress.loaded_at + _SECONDS_AFTER_A_LOAD:
                 return client.failure("wrong version", f"{problem}, although the load call succeeded")
-        return client.failure("wrong version", problem, passing=True)
+        fix = "check that the server reads this store, and its log, where alone some failed reloads show"
+        return client.failure("wrong version", problem, fix=fix, passing=True)
 
     def are_ready(self) -> bool:
         with suppress(EndpointError):
@@ -163,6 +171,7 @@ class Replicas:
 @dataclass
 class _Progress:
     must_prompt: bool
+    away_since: float | None = None
     loaded_at: float | None = None
     """When a load call first succeeded without effect."""
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Arrays, count_rows, rows
-from tritonpack.model.compare import compare, output_scales
+from tritonpack.model.compare import compare, fine_parts, output_scales
 from tritonpack.model.signature import Signature
 from tritonpack.model.tolerance import Criteria
 from tritonpack.records import Record
@@ -36,6 +36,8 @@ def obstacle_in_signature(signature: Signature, *, asked: bool) -> Obstacle | No
         for tensor in tensors:
             if not tensor.shape or tensor.is_shape_tensor:
                 return Obstacle(reason=f"{role} {tensor} has no batch axis")
+            if tensor.dims[0] > 1 and len(tensor.dims) == 1 and batch_dims(signature):
+                return Obstacle(reason=f"{role} {tensor} has no batch axis")
             if isinstance(tensor.shape[0], int):
                 reason = f"the export fixed the first axis of {role} {tensor} at {tensor.shape[0]}"
                 return Obstacle(reason=reason, fix=_EXPORT_AGAIN)
@@ -54,14 +56,16 @@ def obstacle_in_signature(signature: Signature, *, asked: bool) -> Obstacle | No
 
 
 def obstacle_in_behaviour(
-    run: Callable[[Arrays], Arrays], pools: Sequence[Arrays], share: float
+    run: Callable[[Arrays], Arrays], pools: Sequence[Arrays], share: float, joined: Sequence[str] = ()
 ) -> Obstacle | None:
     """Run the rows of each pool alone, then together in batches of two sizes."""
     for pool in pools:
         count = min(count_rows(pool), max(TRIAL_SIZES))
         try:
             alone = [run(rows(pool, row, row + 1)) for row in range(count)]
-            criteria = Criteria(share=share, scales=output_scales(alone), rounds=True)
+            criteria = Criteria(
+                share=share, scales=output_scales(alone), fine_parts=fine_parts(alone, joined), rounds=True
+            )
             for size in sorted({min(size, count) for size in TRIAL_SIZES}):
                 together = run(rows(pool, count - size, count))
                 if obstacle := _difference(together, alone[count - size :], criteria):

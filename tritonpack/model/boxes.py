@@ -23,6 +23,11 @@ def compare_boxes(actual: Arrays, expected: Arrays, boxes: Boxes) -> Iterator[st
                 yield f'"{boxes.output}" {verb} box {corners} ({details}) in image {image}'
 
 
+def holds_a_box(outputs: Arrays, boxes: Boxes) -> bool:
+    images = _detections(outputs, boxes) if outputs.keys() >= set(boxes.outputs) else []
+    return any((image[:, _SCORE] >= boxes.min_score + boxes.score_slack).any() for image in images)
+
+
 def _detections(outputs: Arrays, boxes: Boxes) -> list[Array]:
     """For each image, its rows of four corners, a score and a class, without the padding."""
     table = outputs[boxes.output].astype(np.float64)

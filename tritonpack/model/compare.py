@@ -1,16 +1,18 @@
 """Compare a model's answer with its reference."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
 from tritonpack.model import dtypes
 from tritonpack.model.arrays import Array, Arrays, is_float
 from tritonpack.model.boxes import compare_boxes
-from tritonpack.model.tolerance import Criteria
+from tritonpack.model.tolerance import Criteria, FinePart
 from tritonpack.records import Record
 
 _LEAST_ATOL = 1e-7
+_FAR_SMALLER, _LEEWAY = 20, 4
 _MASK_VALUE = -9000
 
 
@@ -54,6 +56,36 @@ def output_scales(answers: Iterable[Arrays]) -> dict[str, float]:
     return scales
 
 
+def fine_parts(answers: Sequence[Arrays], joined: Collection[str]) -> dict[str, FinePart]:
+    """Of outputs that the graph joins from parts, any part far smaller than the rest, as scores are beside boxes."""
+    found = {}
+    for name in joined:
+        arrays = [
+            np.abs(np.nan_to_num(_widen(answer[name])))
+            for answer in answers
+            if name in answer and is_float(answer[name]) and answer[name].size
+        ]
+        for axis in range(1, arrays[0].ndim) if arrays else ():
+            if len({array.shape[axis] for array in arrays}) > 1:
+                continue
+            peaks = np.max(
+                [np.moveaxis(one, axis, 0).reshape(one.shape[axis], -1).max(1) for one in arrays], 0
+            )
+            small = peaks < peaks.max() / _FAR_SMALLER
+            if small.any() and 0 < _FAR_SMALLER * peaks[small].max() < peaks[~small].min():
+                found[name] = FinePart(
+                    axis=axis, members=tuple(small.tolist()), scale=_LEEWAY * float(peaks[small].max())
+                )
+    return found
+
+
+def _by_part(name: str, scale: float, reference: Array, criteria: Criteria) -> Array:
+    part = criteria.fine_parts.get(name)
+    if not part or reference.shape[part.axis :][:1] != (len(part.members),):
+        return np.array(scale)
+    return np.where(part.members, part.scale, scale).reshape(-1, *[1] * (reference.ndim - part.axis - 1))
+
+
 def _scale(array: Array) -> float:
     """The largest magnitude, leaving out values such as a mask's -1e9 that would excuse any error."""
     values = _widen(array)
@@ -84,9 +116,13 @@ def _compare_values(name: str, actual: Array, reference: Array, criteria: Criter
     tolerance = criteria.tolerance
     actual, reference = _widen(actual), _widen(reference)
     scale = max(criteria.scales.get(name, 0), _scale(reference))
-    rtol, atol = tolerance.rtol or 0, tolerance.atol or 0
+    rtol = tolerance.rtol or 0
+    atol: Any = tolerance.atol or 0
     if tolerance.rtol is None and tolerance.atol is None:
-        rtol, atol = criteria.share, max(criteria.share * scale, _LEAST_ATOL)
+        rtol, atol = (
+            criteria.share,
+            np.maximum(criteria.share * _by_part(name, scale, reference, criteria), _LEAST_ATOL),
+        )
     with np.errstate(all="ignore"):
         same = (actual == reference) | (np.isnan(actual) & np.isnan(reference))
         error = np.where(same, 0, np.nan_to_num(np.abs(actual - reference), nan=np.inf, posinf=np.inf))
@@ -133,10 +169,10 @@ def _show(value: object) -> str:
 
 
 def _top_k_problem(actual: Array, reference: Array, k: int, allowed: Array) -> str | None:
-    """The same entries must lead. Two may change places only if their reference values nearly tie."""
+    """The same entries must lead, in order. Two may change places only if their reference values nearly tie."""
     ours, theirs = (np.argsort(-array, axis=-1, kind="stable")[..., :k] for array in (actual, reference))
-    last_leader = np.take_along_axis(reference - allowed, theirs[..., -1:], -1)
-    intruders = (np.take_along_axis(reference, ours, -1) < last_leader).any(-1)
+    least = np.take_along_axis(reference - allowed, theirs, -1)
+    intruders = (np.take_along_axis(reference, ours, -1) < least).any(-1)
     if not intruders.any():
         return None
     row = np.unravel_index(intruders.argmax(), intruders.shape)

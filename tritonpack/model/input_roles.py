@@ -48,6 +48,15 @@ def random_outputs(model: OnnxFile) -> list[str]:
     return [tensor.name for tensor in model.signature.outputs if tensor.name in tainted]
 
 
+def joined_outputs(model: OnnxFile) -> list[str]:
+    """The outputs that are a concatenation, perhaps rearranged."""
+    joined: set[str] = set()
+    for node in model.skeleton.graph.node:
+        if node.op_type == "Concat" or (node.op_type in _REARRANGING and node.input[0] in joined):
+            joined.update(node.output)
+    return [tensor.name for tensor in model.signature.outputs if tensor.name in joined]
+
+
 def _with_bodies(nodes: Iterable[NodeProto]) -> Iterator[NodeProto]:
     for node in nodes:
         yield node

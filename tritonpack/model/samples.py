@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from tritonpack.errors import UsageError
 from tritonpack.model.arrays import Array, Arrays, encode_strings, numpy_type
 from tritonpack.model.dtypes import FLOAT_TYPES
 from tritonpack.model.signature import Tensor
@@ -16,6 +17,7 @@ Style = Literal["varied", "positive", "ones", "zeros"]
 STYLES: tuple[Style, ...] = ("varied", "positive", "ones", "zeros")
 """From the values that test most to those that most graphs accept."""
 
+_MOST_ELEMENTS = 2**30
 _LIKELY_SIZES = (16, 224, 256, 3, 1)
 _TEXTS = (
     "The night train reaches the coast at dawn.",
@@ -34,6 +36,9 @@ class Sampler:
 
     def generate(self, sizes: Mapping[str, int], seed: int = 0) -> Arrays:
         """One request, with each dynamic dimension at its size in `sizes`."""
+        for tensor in (one for one in self.inputs if math.prod(one.sized(sizes)) > _MOST_ELEMENTS):
+            problem = f'"{tensor.name}" would have shape {list(tensor.sized(sizes))}, over {_MOST_ELEMENTS:,} values'
+            raise UsageError(problem, fix="lower max_batch_size or the ranges")
         random = np.random.default_rng(seed)
         lengths = [
             sizes[dim] for tensor in self.inputs for dim in (tensor.shape or ())[1:] if isinstance(dim, str)

@@ -1,5 +1,6 @@
 """Learn how an ONNX model behaves: what it accepts, whether it batches, and what its right answers are."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,7 +21,7 @@ from tritonpack.model.samples import STYLES, Sampler, likely_sizes
 from tritonpack.model.servable import refuse_unservable_types, servable_signature
 from tritonpack.model.session import RunError, Session
 from tritonpack.model.signature import DimRange, ShapeRange, Signature
-from tritonpack.model.tolerance import Criteria, Precision
+from tritonpack.model.tolerance import DEFAULT_SHARE, Criteria, Precision, Tolerance
 
 Corner = Literal["min", "opt", "max"]
 
@@ -29,6 +30,7 @@ _PRECISIONS: list[tuple[Precision, set[int]]] = [
     ("bf16", {TensorProto.BFLOAT16}),
     ("fp16", {TensorProto.FLOAT16}),
 ]
+_MOST_POOLS = 3
 _QUANTIZING = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "MatMulNBits"}
 
 
@@ -49,6 +51,7 @@ class Study:
     shape_values: Mapping[str, ShapeRange] = field(default_factory=dict)
     samples: Path | None = None
     expected: Path | None = None
+    tolerance: Tolerance = field(default_factory=Tolerance)
     load_error: RunError | None = field(init=False, default=None)
 
     def __post_init__(self) -> None:
@@ -67,13 +70,11 @@ class Study:
         types = {tensor.data_type for graph in self.model.graphs for tensor in graph.initializer}
         if TensorProto.FLOAT not in types:  # an FP16 input alone does not make FP32 weights any less so
             types |= {one.type.tensor_type.elem_type for one in self.model.skeleton.graph.input}
-        types |= {
-            one.i
-            for node in self.model.nodes
-            if node.op_type == "Cast"
-            for one in node.attribute
-            if one.name == "to"
-        }
+        computed_on = {name for node in self.model.nodes if node.op_type != "Cast" for name in node.input}
+        casts = [
+            node for node in self.model.nodes if node.op_type == "Cast" and node.output[0] in computed_on
+        ]
+        types |= {one.i for node in casts for one in node.attribute if one.name == "to"}
         found = [name for name, kinds in _PRECISIONS if kinds & types]
         if "fp8" not in found and any(node.op_type in _QUANTIZING for node in self.model.nodes):
             return "int8"
@@ -148,11 +149,25 @@ class Study:
     def answered(self, case: Case) -> Case:
         """The user's expected outputs if there are any, else onnxruntime's."""
         if case.outputs:
+            self._require_agreement(case)
             return case
         if self.load_error:
             fix = "if the server can run it, give the samples' outputs in `expected`"
             raise TritonpackError(self.load_error.problem, where=self.model.path, fix=fix)
         return Case(case.inputs, self.run(case.inputs))
+
+    def _require_agreement(self, case: Case) -> None:
+        """A wrong file of expected outputs would otherwise show only as a failed release."""
+        if not self.session or input_roles.random_outputs(self.model):
+            return
+        criteria = Criteria(
+            tolerance=self.tolerance, share=DEFAULT_SHARE[self.precision], rounds=self.computes_in_floats
+        )
+        for mismatch in compare(self.session.run(case.inputs), case.outputs, criteria).mismatches:
+            problem = f"the source does not give the expected outputs: {mismatch}"
+            raise UsageError(
+                problem, where=self.expected or self.samples, fix="correct them, or leave them out"
+            )
 
     def generated(self, sizes: Mapping[str, int], corner: Corner = "opt", seed: int = 0) -> Case:
         assert self.generator
@@ -182,15 +197,22 @@ class Study:
                 reason=f'output "{self.random_outputs[0]}" is random, so nothing proves it'
             )
         if not (pools := self._different_rows()):
-            fix = "give at least three different rows in `samples`"
+            fix = "give at least two different rows in `samples`"
             return batching.Obstacle(
                 reason=f"there are no different samples to prove it with; {fix}", fix=fix
             )
-        share = 1e-3 if self.precision in ("fp32", "int8", "fp8") else 1e-2
-        return batching.obstacle_in_behaviour(self.run, pools, share)
+        share = 1e-4 if self.precision == "fp32" else 1e-3 if self.precision in ("int8", "fp8") else 1e-2
+        return batching.obstacle_in_behaviour(self.run, pools, share, input_roles.joined_outputs(self.model))
 
     def _different_rows(self) -> list[Arrays]:
-        pools = [case.inputs for case in self.given[:1] if count_rows(case.inputs) > 2]
+        alike: dict[object, list[Arrays]] = defaultdict(list)
+        for case in self.given:
+            alike[tuple(array.shape[1:] for array in case.inputs.values())].append(case.inputs)
+        groups = [group[: max(batching.TRIAL_SIZES)] for group in alike.values()]
+        joined = [
+            {name: np.concatenate([one[name] for one in group]) for name in group[0]} for group in groups
+        ]
+        pools = [pool for pool in joined if count_rows(pool) > 1][:_MOST_POOLS]
         if self.generator and self.generator.sampler.style in STYLES[:2]:
             batch = dict.fromkeys(batching.batch_dims(self.signature), max(batching.TRIAL_SIZES))
             pools.append(self._generate(self.generator, self.generator.sizes | batch, "opt", seed=1))

@@ -47,6 +47,14 @@ class Tolerance(Settings):
         return self
 
 
+class FinePart(Record):
+    """Positions along one axis of an output that have a scale of their own."""
+
+    axis: int
+    members: tuple[bool, ...]
+    scale: float
+
+
 class Criteria(Record):
     """A tolerance, with all that its defaults depend on."""
 
@@ -54,6 +62,7 @@ class Criteria(Record):
     share: float = DEFAULT_SHARE["fp32"]
     scales: dict[str, float] = {}
     """Each output's magnitude over all samples. One answer alone may be close to zero by chance."""
+    fine_parts: dict[str, FinePart] = {}
     random_outputs: tuple[str, ...] = ()
     rounds: bool = False
     """Whether integer outputs come from floating-point work, so that a near tie may fall either way."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 from tritonpack.errors import TritonpackError, UsageError, raise_all, suggest
 from tritonpack.model.signature import Signature, Tensor
@@ -70,6 +71,13 @@ def _wire(
         source = member.inputs.get(tensor.name, tensor.name)
         if entry.optional and tensor.name not in member.inputs and source not in made:
             continue
+        if (
+            tensor.name in member.inputs
+            and source not in made | inputs
+            and (near := get_close_matches(source, made, 1, 0.75))
+        ):
+            problem = f'models.{name}: step "{step}" reads "{source}", which no earlier step makes'
+            raise UsageError(problem, fix=f'did you mean "{near[0]}"? A new input needs a name unlike it')
         input_map[tensor.name] = source
         feed = made.get(source) or inputs.setdefault(source, tensor.model_copy(update={"name": source}))
         sizes_fit = all(

@@ -16,7 +16,7 @@ def add_labels(config: Config, labels: Mapping[str, Path], where: str) -> dict[s
     for name, path in labels.items():
         if name not in outputs:
             raise UsageError(f'{where}: the model has no output "{name}"', fix=suggest(name, outputs))
-        lines = [line.strip() for line in read_text(path).rstrip().split("\n")]
+        lines = [line.strip() for line in read_text(path).rstrip().split("\n") if path.stat().st_size]
         dims = outputs[name].dims
         if min(dims) > 0 and len(lines) not in (dims[-1], math.prod(dims)):
             problem = f'{where}: there are {len(lines)} labels for the {dims[-1]} classes of "{name}"'

@@ -138,7 +138,9 @@ class LocalTriton:
         return TritonpackError(
             "\n  ".join([f"Triton {what}:", *reasons]),
             where=self.repository,
-            fix="run  tritonpack check  on the repository",
+            fix="check the store's address, keys and CA"
+            if "MetaData for bucket" in self.log
+            else "run  tritonpack check  on the repository",
         )
 
 

@@ -1,13 +1,15 @@
 """The release that a store serves, and verified reads of its files."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
+from pathlib import Path
 
 from blake3 import blake3
 
 from tritonpack.errors import TritonpackError
-from tritonpack.repository.config import Config
-from tritonpack.repository.manifest import MANIFEST, Manifest
+from tritonpack.repository.config import CONFIG, Config
+from tritonpack.repository.manifest import MANIFEST, Kind, Manifest
 from tritonpack.store.backend import Reader
 from tritonpack.store.configs import config_of
 from tritonpack.store.ledger import File, ModelState, Release
@@ -91,3 +93,15 @@ def read_current(store: Store, project: str | None = None) -> Current:
         releases=tuple(release for release in head.releases if project in (None, release.project or "")),
         unfinished={name: entry.attempts[-1].release for name, entry in entries.items() if entry.attempts},
     )
+
+
+def write_outlines(models: Iterable[ServedModel], kind: Kind, folder: Path) -> None:
+    """The models of one kind as a repository whose large files have their sizes but only their first part."""
+    for model in models:
+        if (manifest := model.manifest(max(model.versions))) and manifest.kind == kind:
+            for name, file in model.state.files.items():
+                (path := folder / model.name / name).parent.mkdir(parents=True, exist_ok=True)
+                with path.open("wb") as outline:
+                    outline.writelines(model.reader(name, file)(*part) for part in part_ranges(file.size)[:1])
+                    outline.truncate(file.size)
+            (folder / model.name / CONFIG).write_text(model.state.config, "utf-8")

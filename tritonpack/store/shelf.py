@@ -6,6 +6,7 @@ from pathlib import Path
 from tritonpack.files import digest_file
 from tritonpack.store.address import parse_address
 from tritonpack.store.backend import Transfer
+from tritonpack.store.folder import FolderBackend
 from tritonpack.store.parallel import each
 from tritonpack.store.parts import part_ranges
 from tritonpack.store.store import connect
@@ -16,6 +17,8 @@ class Shelf:
         address = parse_address(location)
         self._backend, self._root = connect(address), address.key
         self.is_folder = address.is_folder
+        if isinstance(self._backend, FolderBackend):
+            self._backend.roots = [Path(self._root)]
 
     @property
     def address(self) -> str:

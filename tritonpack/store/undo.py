@@ -91,7 +91,8 @@ class Undo:
             for name in changes.models.keys() & self._entries.keys():
                 then.setdefault(name, changes.models[name].before)
         goals = {
-            name: self._good(name, then.get(name, entry.current)) for name, entry in self._entries.items()
+            name: self._not_failed(name, then.get(name, entry.current))
+            for name, entry in self._entries.items()
         }
         return self._wish(goals, f"back to release {number}")
 
@@ -99,6 +100,13 @@ class Undo:
         return release.model_count > len(release.models) or bool(release.models.keys() & self._entries.keys())
 
     def _good(self, name: str, goal: Goal) -> Goal:
+        """A release whose deploy never ended may be as bad as a failed one, so it is the last resort."""
+        earlier = fallback = self._not_failed(name, goal)
+        while self._snapshot.head.outcome_of(earlier) == "deploying":
+            earlier = self._not_failed(name, self._changes(earlier.origin).models[name].before)
+        return earlier if earlier.state else fallback
+
+    def _not_failed(self, name: str, goal: Goal) -> Goal:
         while self._snapshot.head.outcome_of(goal) == "failed":
             goal = self._changes(goal.origin).models[name].before
         return goal

@@ -125,10 +125,8 @@ def _named_target(url: str, project_dir: str | Path) -> Target | None:
         return found[1]
     if re.fullmatch(r"[\w-]+", url) and url != "localhost":
         targets = load_project(project_dir).targets if (Path(project_dir) / PROJECT_FILE).is_file() else {}
-        fix = (
-            f"{suggest(url, targets)} For a server, "
-            if targets
-            else "name the project with -C or, for a server, "
+        fix = suggest(url, targets) if targets else "name the project with -C"
+        raise UsageError(
+            f'there is no target "{url}"', fix=f"for a server, write http://{url}:8000; otherwise {fix}"
         )
-        raise UsageError(f'there is no target "{url}"', fix=f"{fix}write http://{url}:8000")
     return None

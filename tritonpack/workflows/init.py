@@ -13,7 +13,7 @@ from tritonpack.project.file import PROJECT_FILE
 from tritonpack.project.models import Backend
 from tritonpack.records import Record
 from tritonpack.workflows.build import sources
-from tritonpack.workflows.build.ranges import toml_key
+from tritonpack.workflows.build.ranges import example_range, toml_key
 
 _TARGET = """
 # [targets.prod]
@@ -97,8 +97,8 @@ def _model_table(study: Study, backend: Backend) -> Iterator[str]:
     if dims and backend != "onnxruntime":
         yield "# TensorRT needs the smallest, usual and largest size of each dimension. Fill in and uncomment:"
         for dim in dims:
-            usual = study.generator.sizes[dim] if study.generator else 1
-            yield f"# dims.{toml_key(dim)} = {{ min = {usual}, opt = {usual}, max = {usual} }}"
+            low, usual, high = example_range(dim, study.signature)
+            yield f"# dims.{toml_key(dim)} = {{ min = {low}, opt = {usual}, max = {high} }}"
 
 
 def _comment(text: str) -> str:

@@ -66,6 +66,10 @@ def inspect(
         name = on_hub["repo"] if on_hub else local.resolve().name
         return Inspection(models=(_language_model(name, local, sizing),))
     if local.is_file():
+        if gpu_memory or max_seq_len:
+            raise UsageError(
+                "--gpu-memory and --max-seq-len are for language models", where=local, fix="leave them out"
+            )
         return Inspection(
             models=(_plan(local) if read_plan_header(local).builder else _onnx(str(path), local, progress),)
         )

@@ -1,5 +1,6 @@
 """The verbs that work on what a store already holds. Each STORE may be the name of a target."""
 
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
@@ -16,7 +17,7 @@ from tritonpack.store.offers import Rules
 from tritonpack.store.parallel import each
 from tritonpack.store.publisher import Publisher
 from tritonpack.store.results import Publication
-from tritonpack.store.served import read_current
+from tritonpack.store.served import read_current, write_outlines
 from tritonpack.store.status import Status, read_status
 from tritonpack.store.store import Store
 from tritonpack.workflows.stores import Access, Resolved, resolve_store
@@ -134,6 +135,12 @@ def promote(
     origin, found = resolve_store(source, **source_access), resolve_store(destination, **access)
     platform = found.platform(Platform(triton=triton, tensorrt=tensorrt, gpus=tuple(gpus)))
     rules = Rules(found.project_or(origin.project_or(project)), bump, replace, prune, platform)
+    if found.target and found.target.gpu_memory:
+        with tempfile.TemporaryDirectory() as outline:
+            write_outlines(
+                read_current(origin.store, rules.project).models.values(), "tensorrt-llm", Path(outline)
+            )
+            found.require_room(Path(outline), models, progress)
 
     def change(publisher: Publisher) -> Publication:
         return publisher.promote(origin.store, rules, models=models)

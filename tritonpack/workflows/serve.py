@@ -4,6 +4,7 @@ from pathlib import Path
 
 from tritonpack.errors import TritonpackError
 from tritonpack.progress import Progress, silent
+from tritonpack.repository.config import CONFIG
 from tritonpack.server.installation import PLAN_OPTIONS_VARIABLE
 from tritonpack.server.triton import ControlMode, LocalTriton
 from tritonpack.workflows.stores import resolve_store
@@ -27,6 +28,10 @@ def serve(
     store = resolve_store(repository, endpoint_url=endpoint_url, project_dir=project_dir).store
     if "://" not in store.triton_address and not Path(store.triton_address).is_dir():
         raise TritonpackError("there is no such folder", where=repository, fix="run  tritonpack build  first")
+    if (Path(store.triton_address) / CONFIG).is_file():
+        raise TritonpackError(
+            "this is one model's folder", where=repository, fix="serve the folder that holds it"
+        )
     plan_options = {
         "plugins": [str(path.resolve()) for path in plugins],
         "version_compatible": version_compatible,

@@ -1,9 +1,11 @@
 """Resolve a STORE argument, which may be the name of a target."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict
 
+from tritonpack.errors import UsageError, suggest
 from tritonpack.progress import Event, Progress
 from tritonpack.repository.compatibility import Platform
 from tritonpack.store.store import Store, open_store
@@ -38,14 +40,15 @@ class Resolved:
         declared = self.target.model_dump(include=set(Platform.model_fields)) if self.target else {}
         return Platform(**declared | (asked.model_dump(exclude_defaults=True) if asked else {}))
 
-    def require_room(self, repository: Path, progress: Progress) -> None:
+    def require_room(self, repository: Path, models: Sequence[str], progress: Progress) -> None:
         """Refuse a language model that the target's `gpu_memory` cannot hold."""
         if self.target and self.target.gpu_memory:
             from tritonpack.workflows.check import check_gpu_memory
 
             report = check_gpu_memory(repository, self.target.gpu_memory)
-            report.raise_for_errors()
-            for finding in report.findings:
+            findings = tuple(one for one in report.findings if not models or one.model in models)
+            report.model_copy(update={"findings": findings}).raise_for_errors()
+            for finding in findings:
                 progress(Event(finding.as_error().problem, warning=True))
 
 
@@ -64,6 +67,7 @@ def resolve_store(
 
         found = find_target(store, project_dir)
     if not found:
+        _require_no_mistyped_target(store, Path(project_dir))
         return Resolved(open_store(store, endpoint_url=endpoint_url, state=state, ca_cert=ca_cert))
     project, target = found
     opened = open_store(
@@ -73,3 +77,13 @@ def resolve_store(
         ca_cert=ca_cert or target.store_ca_cert,
     )
     return Resolved(opened, target, project.project, str(store), Path(project_dir))
+
+
+def _require_no_mistyped_target(store: str | Path, project_dir: Path) -> None:
+    """Taken for a new folder, it would be written to or found empty, with no word of the mistake."""
+    if isinstance(store, str) and "/" not in store and not Path(store).exists():
+        from tritonpack.project.file import PROJECT_FILE, load_project
+
+        if (project_dir / PROJECT_FILE).is_file() and (targets := load_project(project_dir).targets):
+            fix = f"write ./{store} for a new folder; for a target, {suggest(store, targets)}"
+            raise UsageError(f'there is no target or folder "{store}"', fix=fix)

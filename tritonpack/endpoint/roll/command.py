@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -42,14 +43,7 @@ class Command(Way):
         }
         # A file, since a server that the command leaves running would keep a pipe open.
         with tempfile.TemporaryFile() as output:
-            process = subprocess.Popen(
-                self._arguments,
-                cwd=self._folder,
-                env=os.environ | release,
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=subprocess.STDOUT,
-            )
+            process = self._start(os.environ | release, output)
             try:
                 status = process.wait(order.deadline - time.monotonic())
                 outcome = f"ended with status {status}" if status else ""
@@ -64,6 +58,20 @@ class Command(Way):
                 )
                 problem = f'the roll command "{self._program}" {outcome}' + (f": {said}" if said else "")
                 raise TritonpackError(problem, fix="run that command by hand to see why")
+
+    def _start(self, environment: dict[str, str], output: IO[bytes]) -> subprocess.Popen[bytes]:
+        try:
+            return subprocess.Popen(
+                self._arguments,
+                cwd=self._folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        except OSError as error:
+            problem = f'the roll command "{self._program}" did not start: {error.strerror}'
+            raise TritonpackError(problem, fix="a script needs a first line such as  #!/bin/sh") from error
 
 
 def _kill_if_running(process: subprocess.Popen[bytes]) -> None:

@@ -33,13 +33,7 @@ _FP32_PARAMETERS = {
 
 def castable_slots(node: NodeProto, graph: FloatGraph, schema_type: str) -> tuple[list[int], list[int]]:
     """The positions of the inputs, and of the outputs, that change type if the node is cast."""
-    has_body = any(attribute.HasField("g") for attribute in node.attribute)
-    if (
-        node.domain not in ("", "ai.onnx")
-        or node.op_type in _NEVER_CAST
-        or has_body
-        or not defs.has(node.op_type)
-    ):
+    if node.op_type in _NEVER_CAST or not defs.has(node.op_type):
         return [], []
     schema = defs.get_schema(node.op_type, graph.opset)
 

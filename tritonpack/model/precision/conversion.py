@@ -9,7 +9,7 @@ from tritonpack.model.arrays import Arrays
 from tritonpack.model.precision.casting import Caster, castable_slots, emulated
 from tritonpack.model.precision.extents import measure_extents, weight_extents
 from tritonpack.model.precision.graph import FloatGraph
-from tritonpack.model.precision.hazards import Hazards, find_hazards, size_arithmetic
+from tritonpack.model.precision.hazards import Hazards, find_hazards, size_arithmetic, unconvertible
 from tritonpack.model.precision.quantizing import Quantizer, channel_axis
 from tritonpack.model.tolerance import Precision
 
@@ -41,7 +41,8 @@ class Conversion:
         if requests and precision != "bf16":
             self._extents |= measure_extents(graph, requests, scratch)
         has_little_range = casts and self._dtype == "FP16"
-        self.hazards = find_hazards(graph, self._extents) if has_little_range else Hazards({}, frozenset())
+        hazards = find_hazards(graph, self._extents) if has_little_range else Hazards({}, frozenset())
+        self.hazards = hazards._replace(kept=unconvertible(graph) | hazards.kept)
         fixed = size_arithmetic(graph) | self.hazards.kept.keys()
         slots = {
             node.name: castable_slots(node, graph, schema_type)

@@ -13,6 +13,16 @@ from tritonpack.model.graph_files import load_whole
 from tritonpack.model.onnx_file import OnnxFile
 
 _SMALL_TENSOR = 1024
+# onnx cannot infer through onnxruntime's own operators. These are the ones that its optimizer leaves in FP32 models.
+_KEEP_THEIR_TYPE = {
+    "Gelu",
+    "FastGelu",
+    "BiasGelu",
+    "QuickGelu",
+    "FusedMatMul",
+    "Attention",
+    "SkipLayerNormalization",
+}
 
 
 @dataclass(frozen=True)
@@ -23,6 +33,8 @@ class FloatGraph:
     """The FP32 initializers."""
     floats: frozenset[str]
     """Every tensor of the main graph that is known to be FP32."""
+    untyped: frozenset[str]
+    """Those whose type is unknown, or is no tensor's."""
     shapes: dict[str, list[int]]
     """Where they are known, with 0 for a dynamic dimension."""
 
@@ -88,6 +100,14 @@ def prepare(source: OnnxFile, least_opset: int) -> FloatGraph:
     )
     _keep(graph, "initializer", [one for one in graph.initializer if one.name not in large])
 
+    kept_types = [
+        node.output[0]
+        for node in graph.node
+        if node.domain == "com.microsoft" and node.op_type in _KEEP_THEIR_TYPE
+    ]
+    graph.value_info.extend(
+        onnx.helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in kept_types
+    )
     model = _modernised(model, least_opset, source)
     graph = model.graph
     typed = [*graph.input, *graph.value_info, *graph.output]
@@ -98,10 +118,12 @@ def prepare(source: OnnxFile, least_opset: int) -> FloatGraph:
     }
     floats = {value.name for value in typed if value.type.tensor_type.elem_type == TensorProto.FLOAT}
     shapes = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in typed}
+    known = {value.name for value in typed if value.type.tensor_type.elem_type}
+    untyped = frozenset(name for node in graph.node for name in node.output if name and name not in known)
     del graph.input[inputs:], graph.value_info[:]
     _keep(graph, "initializer", [one for one in graph.initializer if one.name not in weights])
     _name_nodes(graph)
-    return FloatGraph(model, weights, frozenset(floats | weights.keys()), shapes)
+    return FloatGraph(model, weights, frozenset(floats | weights.keys()), untyped, shapes)
 
 
 def _modernised(model: ModelProto, least_opset: int, source: OnnxFile) -> ModelProto:

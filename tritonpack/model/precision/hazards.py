@@ -35,6 +35,17 @@ def find_hazards(graph: FloatGraph, extents: Mapping[str, Extent]) -> Hazards:
     return Hazards(kept, frozenset(masks))
 
 
+def unconvertible(graph: FloatGraph) -> dict[str, str]:
+    """The nodes that work on FP32 tensors and have to stay as they are."""
+    reasons = {}
+    for node in (node for node in graph.nodes if not graph.floats.isdisjoint(names_read(node))):
+        if any(attribute.HasField("g") for attribute in node.attribute):
+            reasons[node.name] = "the bodies of loops and branches are not converted"
+        elif node.domain not in ("", "ai.onnx") or not graph.untyped.isdisjoint([*node.input, *node.output]):
+            reasons[node.name] = "it is no standard operator on tensors of known types"
+    return reasons
+
+
 def size_arithmetic(graph: FloatGraph) -> set[str]:
     """The nodes that compute from shapes and constants alone. FP16 cannot even count past 2048."""
     data = {value.name for value in graph.frame.graph.input}

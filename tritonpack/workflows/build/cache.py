@@ -128,8 +128,8 @@ def _filling(folder: Path) -> Iterator[None]:
 def _tolerating_outage(progress: Progress) -> Iterator[None]:
     try:
         yield
-    except TritonpackError as error:
-        progress(Event(f"the shared cache cannot be used: {error.problem}", warning=True))
+    except (TritonpackError, OSError) as error:
+        progress(Event(f"the shared cache cannot be used: {getattr(error, 'problem', error)}", warning=True))
 
 
 def _read_entry(folder: Path) -> Entry | None:

@@ -68,6 +68,10 @@ def draft_compiled(
     else:
         config.instance_group.add(count=1)  # on each GPU, or on the CPU where there is none
     config, shared_files = recipe.customise(config)
+    if config.max_batch_size and not compiled.max_batch_size:
+        raise UsageError(
+            f"models.{recipe.name}.triton: batching is {compiled.batching}", fix="leave max_batch_size out"
+        )
     if not config.optimization.HasField("cuda") and not config.HasField("sequence_batching"):
         add_cuda_graphs(config, compiled.cuda_graphs)
 

@@ -1,5 +1,6 @@
 """An ensemble of the project's other models."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
@@ -20,6 +21,9 @@ from tritonpack.repository.writer import Draft
 from tritonpack.workflows.build.compiled import answers_to_keep
 from tritonpack.workflows.build.recipe import Built, Recipe, Run
 from tritonpack.workflows.build.references import check_box_outputs
+
+_FAULT_IN_THE_CODE = re.compile(r"\b(Name|Syntax|Indentation|Type|Attribute|Key|Index|Value)Error\b")
+"""Anything else, such as a missing package, backend or GPU, may be otherwise on the real server."""
 
 
 class EnsembleRecipe(Recipe):
@@ -84,6 +88,10 @@ class EnsembleRecipe(Recipe):
             except UsageError:
                 raise
             except TritonpackError as error:
+                if _FAULT_IN_THE_CODE.search(error.problem):
+                    raise TritonpackError(
+                        f"models.{self.name}: {error.problem}", fix="correct that step's model.py"
+                    ) from error
                 advice = "a step cannot run here, so without `samples` and `expected` only shapes are checked"
                 progress(Event(f"{advice}: {error.problem}", warning=True))
                 return cases

@@ -47,13 +47,18 @@ def draft_fleet(recipe: "OnnxRecipe", built: Mapping[str, Built], progress: Prog
 
 def _gather(recipe: "OnnxRecipe", progress: Progress) -> dict[str, tuple[Compiled, Path]]:
     workshop = recipe.workshop
-    found = {capability: workshop.cache.find(recipe.key(capability), progress) for capability in recipe.gpus}
+
+    def find(capability: str) -> tuple[Compiled, Path] | None:
+        entry = workshop.cache.find(recipe.key(capability), progress)
+        return entry and (recipe.adopt(entry[0], progress), entry[1])
+
+    found = {capability: find(capability) for capability in recipe.gpus}
     missing = [capability for capability, entry in found.items() if not entry]
     if missing and workshop.on:
         from tritonpack.workflows.build.jobs import build_elsewhere
 
         build_elsewhere(recipe, missing, progress)
-        found |= {capability: workshop.cache.find(recipe.key(capability), progress) for capability in missing}
+        found |= {capability: find(capability) for capability in missing}
     elif missing:
         found |= {
             capability: recipe.compile(progress, capability)

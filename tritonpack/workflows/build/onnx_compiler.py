@@ -93,6 +93,7 @@ class OnnxCompiler:
             settings.shape_values,
             settings.samples,
             settings.expected,
+            settings.tolerance,
         )
         self._refuse_unknown_operators(study)
         check_box_outputs(name, settings.tolerance, study.signature)
@@ -102,6 +103,7 @@ class OnnxCompiler:
             name, settings, study.signature, obstacle, PROVED if study.session else "as asked, not proved"
         )
         references = gather_references(study, sizing)
+        references.require_substance(name, settings)
         self._warnings += [
             f'output "{name}" is random, so it is checked by type and shape only'
             for name in study.random_outputs
@@ -202,7 +204,12 @@ class OnnxCompiler:
         emulated = parity_from(trial.comparison, "not proved", f"{_EMULATED}, which is no proof for a GPU")
         try:
             real = try_on_runtime(trial.graph, references.cases, choice.criteria, optimize=True).comparison
-        except RunError:
+        except RunError as error:
+            if "Could not find an implementation" not in error.problem:
+                problem = f"this graph cannot be converted to {choice.precision}: {error.problem}"
+                raise TritonpackError(
+                    problem, where=self._recipe.model.path, fix="choose another precision"
+                ) from error
             self._warnings.append(
                 f"onnxruntime cannot run this model in {choice.precision} on a CPU, so it needs a GPU"
             )

@@ -10,12 +10,12 @@ from tritonpack.engine.cuda import find_gpu
 from tritonpack.engine.facts import Builder
 from tritonpack.engine.library import installed_version, require_version
 from tritonpack.errors import TritonpackError, UsageError
-from tritonpack.files import digest_file
 from tritonpack.model.client_inputs import check_images, shrink_inputs
 from tritonpack.model.graph_files import load_whole, save_whole
 from tritonpack.model.onnx_file import OnnxFile, read_onnx
 from tritonpack.progress import Event, Progress
 from tritonpack.project.models import ENGINE_KEYS, ONNX_KEYS, Model
+from tritonpack.repository.digests import remembered_digest
 from tritonpack.repository.manifest import Source
 from tritonpack.repository.served import to_client, to_model
 from tritonpack.repository.writer import Draft
@@ -85,7 +85,10 @@ class OnnxRecipe(Recipe):
             {"gpus", "plugins"} if self.builder else ENGINE_KEYS
         )
         return digest_of(
-            [digest_file(path) for path in (self.model.path, *self.weights.values(), *self.settings.plugins)],
+            [
+                remembered_digest(path)
+                for path in (self.model.path, *self.weights.values(), *self.settings.plugins)
+            ],
             self.settings.model_dump(mode="json", include=keys, exclude_defaults=True),
             self.sample_digests,
         )
@@ -102,7 +105,7 @@ class OnnxRecipe(Recipe):
 
     def source(self) -> Source:
         return Source(
-            name=sources.public_address(self.location) if "://" in self.location else self.model.path.name,
+            name=self._source_name,
             sha256=sources.sha256(self.model.path),
             external_weights={name: sources.sha256(path) for name, path in self.weights.items()},
         )
@@ -121,9 +124,19 @@ class OnnxRecipe(Recipe):
             return OnnxCompiler(self, capability, progress).compile_into(folder)
 
         compiled, folder = self.workshop.cache.compile_once(self.key(capability), compile_into, progress)
+        return self.adopt(compiled, progress), folder
+
+    def adopt(self, compiled: Compiled, progress: Progress) -> Compiled:
+        """The cache goes by content, so an entry may come from a file of another name."""
         for warning in compiled.warnings:
             progress(Event(warning, warning=True))
-        return compiled, folder
+        return compiled.model_copy(
+            update={"source": compiled.source.model_copy(update={"name": self._source_name})}
+        )
+
+    @property
+    def _source_name(self) -> str:
+        return sources.public_address(self.location) if "://" in self.location else self.model.path.name
 
     def draft(self, built: Mapping[str, Built], progress: Progress) -> Draft:
         if self.gpus:

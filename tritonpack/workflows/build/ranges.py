@@ -26,6 +26,17 @@ def toml_key(name: str) -> str:
     return name if re.fullmatch(r"[A-Za-z0-9_-]+", name) else json.dumps(name, ensure_ascii=False)
 
 
+def example_range(dim: str, signature: Signature) -> tuple[int, int, int]:
+    if dim in batch_dims(signature):
+        return 1, 1, 8
+    if "channel" in dim.lower():
+        return 3, 3, 3
+    is_in_an_image = any(
+        len(tensor.dims) == 4 and dim in (tensor.shape or ())[2:] for tensor in signature.inputs
+    )
+    return (224, 224, 640) if is_in_an_image else (1, 128, 512)
+
+
 def check_ranges(name: str, settings: Model, signature: Signature) -> None:
     """The mistakes that show before the model is run."""
     errors: list[TritonpackError] = [
@@ -90,7 +101,7 @@ def _require_ranges(name: str, signature: Signature, ranged: set[str], why: str 
     errors: list[TritonpackError] = []
     for dim in (dim for dim in signature.dynamic_dims if dim not in ranged):
         tensor = next(tensor for tensor in signature.inputs if dim in (tensor.shape or ()))
-        low, usual, high = (1, 1, 8) if dim in batch_dims(signature) else (1, 128, 512)
+        low, usual, high = example_range(dim, signature)
         line = f"dims.{toml_key(dim)} = {{ min = {low}, opt = {usual}, max = {high} }}"
         problem = f'models.{name}: input "{tensor.name}" has a dynamic dimension "{dim}" with no range{why}'
         errors.append(

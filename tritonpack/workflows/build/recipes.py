@@ -18,7 +18,7 @@ def choose_recipes(project: Project, wanted: Sequence[str], progress: Progress) 
     """For the wanted models and all that they need, with every mistake reported before anything is built."""
     recipes: dict[str, Recipe] = {}
     errors: list[TritonpackError] = []
-    pending = list(dict.fromkeys(wanted or project.models))
+    pending = _with_their_ensembles(list(dict.fromkeys(wanted)), project) or list(project.models)
     for name in pending:
         if name not in recipes:
             with collecting(errors):
@@ -31,6 +31,16 @@ def choose_recipes(project: Project, wanted: Sequence[str], progress: Progress) 
     except CycleError as error:
         problem = f"these ensembles contain each other: {' -> '.join(error.args[1])}"
         raise UsageError(problem, fix="take one of those steps out") from error
+
+
+def _with_their_ensembles(names: list[str], project: Project) -> list[str]:
+    """An ensemble pins its members' versions, so it must be built again with any of them."""
+    for name in names:
+        users = [
+            other for other, model in project.models.items() if name in (step.model for step in model.steps)
+        ]
+        names += [user for user in users if user not in names]
+    return names
 
 
 def _choose(name: str, project: Project, recipes: dict[str, Recipe], progress: Progress) -> Recipe:

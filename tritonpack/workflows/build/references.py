@@ -11,11 +11,15 @@ from tritonpack.errors import TritonpackError, UsageError, suggest
 from tritonpack.model.answers import Case
 from tritonpack.model.arrays import Arrays
 from tritonpack.model.batching import batch_dims
-from tritonpack.model.compare import output_scales
+from tritonpack.model.boxes import holds_a_box
+from tritonpack.model.compare import fine_parts, output_scales
+from tritonpack.model.input_roles import joined_outputs
 from tritonpack.model.sample_files import split_batches
 from tritonpack.model.signature import Signature
 from tritonpack.model.study import Corner, Study, sizes_of
 from tritonpack.model.tolerance import DEFAULT_SHARE, Criteria, Precision, Tolerance
+from tritonpack.project.models import Model
+from tritonpack.workflows.build.compiled import answers_to_keep
 from tritonpack.workflows.build.ranges import Sizing
 
 CORNERS: tuple[Corner, ...] = ("min", "opt", "max")
@@ -33,6 +37,7 @@ class References:
             tolerance=tolerance,
             share=max(DEFAULT_SHARE[precision], DEFAULT_SHARE[self.study.precision]),
             scales=output_scales(case.outputs for case in self.cases),
+            fine_parts=fine_parts([case.outputs for case in self.cases], joined_outputs(self.study.model)),
             random_outputs=self.study.random_outputs,
             rounds=self.study.computes_in_floats,
         )
@@ -66,6 +71,21 @@ class References:
             with suppress(TritonpackError):
                 requests.append(self.study.generated(batch, seed=1).inputs)
         return requests
+
+    def require_substance(self, name: str, settings: Model) -> None:
+        """The source must run at the ends of its ranges, and a detector's samples must show it something."""
+        lone = dict.fromkeys(batch_dims(self.study.signature), 1) if self.sizing.max_batch_size else {}
+        for corner in CORNERS[::2] if self.study.generator and settings.dims else ():
+            self.study.generated(
+                {dim: getattr(sizes, corner) for dim, sizes in settings.dims.items()} | lone, corner
+            )
+        boxes = settings.tolerance.boxes
+        kept = answers_to_keep(self.cases, self.sizing.max_batch_size, Criteria()).cases
+        if boxes and not any(holds_a_box(case.outputs, boxes) for case in kept):
+            problem = (
+                f"models.{name}: the model finds no box in the first samples, so there is nothing to compare"
+            )
+            raise UsageError(problem, fix="give `samples` that start with images in which it finds something")
 
     def accepts_zeros(self) -> bool:
         if self.study.session and not self.study.shape_values:

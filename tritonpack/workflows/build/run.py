@@ -17,7 +17,7 @@ from tritonpack.repository import writer
 from tritonpack.repository.check import check_repository
 from tritonpack.repository.config import CONFIG
 from tritonpack.repository.layout import ModelFolder
-from tritonpack.repository.manifest import Manifest
+from tritonpack.repository.manifest import MANIFEST, Manifest
 from tritonpack.workflows.build import sources
 from tritonpack.workflows.build.cache import Cache
 from tritonpack.workflows.build.recipe import Built, Recipe
@@ -139,6 +139,7 @@ class _Job:
             )
             return
         if not (model and unchanged):
+            _refuse_foreign_version(existing, version)
             try:
                 draft = recipe.draft(self._built, progress)
             except DeferredError as deferred:
@@ -162,6 +163,7 @@ class _Job:
         self.results[name] = BuiltModel(
             name=name,
             version=model.version,
+            commands=tuple(recipe.commands()) if self._dry_run else (),
             outcome="unchanged" if unchanged else "built",
             max_batch_size=model.config.max_batch_size,
             manifest=model.manifest,
@@ -241,11 +243,19 @@ def _current(model: ModelFolder) -> Built | None:
     return None
 
 
+def _refuse_foreign_version(model: ModelFolder, version: int) -> None:
+    folder = model.path / str(version)
+    if folder.exists() and not (folder / MANIFEST).exists():
+        problem = f"models.{model.name}: version {version} would replace files that tritonpack did not write"
+        raise UsageError(problem, where=folder, fix="name another folder with -o, or move these away")
+
+
 def _refuse_overlap(project: Project, repository: Path) -> None:
     for name, model in project.models.items():
         if model.source and "://" not in model.source:
             source, written = Path(model.source).resolve(), (repository / name).resolve()
-            if source.is_dir() and (source == written or source in written.parents):
+            holds_the_output = source == written or source in written.parents
+            if holds_the_output or written / str(model.version) in source.parents:
                 problem = f"models.{name}: the build would write into its own source"
                 raise UsageError(problem, where=source, fix="name another folder with -o")
 

@@ -26,7 +26,12 @@ def public_address(location: str) -> str:
     """Without the password or query that a signed link carries."""
     if "://" not in location:
         return location
-    parts = urlsplit(location)
+    try:
+        parts = urlsplit(location)
+        _ = parts.scheme.startswith("http") and parts.port
+    except ValueError:
+        fix = "check its host and port, and percent-encode any password in it"
+        raise UsageError("a source's address is not a valid URL", fix=fix) from None
     return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "", ""))
 
 
@@ -58,12 +63,17 @@ def fetch(
     elif scheme == "hf":
         path = _from_hub(location)
     elif scheme in ("s3", "mc", "https") or (scheme == "http" and expected):
-        folder = cache_dir("sources") / digest_bytes(public_address(location).encode())[:32]
+        identity = f"{public_address(location)} {expected or urlsplit(location).query}"
+        folder = cache_dir("sources") / digest_bytes(identity.encode())[:32]
         path = beside or folder / (Path(file_name(location)).name or "model")
         if not (expected and path.is_file() and sha256(path) == expected):
             _download(location, path, progress)
     else:
-        fix = "use https://, or set `sha256` so that the file can be verified" if scheme == "http" else _FORMS
+        fix = (
+            "use https://; http:// is only for a single file with its `sha256`"
+            if scheme == "http"
+            else _FORMS
+        )
         raise UsageError(f'a source cannot start with "{scheme}://"', where=public_address(location), fix=fix)
     if not path.exists():
         raise UsageError("there is no such file or folder", where=path, fix=_FORMS)
@@ -174,7 +184,7 @@ def _from_web(location: str, known: str | None) -> tuple[str, int, Iterable[byte
         except urllib3.exceptions.HTTPError as error:
             raise failure("the connection broke off") from error
 
-    headers = urllib3.make_headers(basic_auth=unquote(urllib3.util.parse_url(location).auth or "") or None)
+    headers = urllib3.make_headers(basic_auth=unquote(urlsplit(location).netloc.rpartition("@")[0]) or None)
     headers |= {"If-None-Match": known} if known else {}
     retries = urllib3.Retry(
         5, backoff_factor=0.2, status_forcelist=[500, 502, 503, 504], raise_on_status=False
@@ -183,8 +193,8 @@ def _from_web(location: str, known: str | None) -> tuple[str, int, Iterable[byte
         response = pool_for(location).request(
             "GET", location, headers=headers, preload_content=False, retries=retries, timeout=60
         )
-    except urllib3.exceptions.MaxRetryError as error:
-        raise failure(error.reason) from None  # the outer error holds the link's signature
+    except urllib3.exceptions.HTTPError as error:  # its own words hold the link's signature
+        raise failure(getattr(error, "reason", "the address is not valid")) from None
     if response.status not in (200, 304):
         raise failure(f"HTTP {response.status} {response.reason}")
     tag = known if response.status == 304 else response.headers.get("ETag")

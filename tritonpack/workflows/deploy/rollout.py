@@ -44,7 +44,7 @@ class Rollout:
         self._given_up: dict[str, TritonpackError] | None = None
         """Set while restoring, when the store must get to the end whatever its servers do."""
         self._ever_pinned: set[tuple[str, int]] = set()
-        self._were_ready = False
+        self._were_ready = self._has_passed = False
         self.rolled = False
 
     def __enter__(self) -> Self:
@@ -73,7 +73,9 @@ class Rollout:
             self._changed |= {name: Committed(name, (), "") for name in getattr(error, "changed", ())}
             if self._changed and self._publisher.last_release:
                 self._unverified.add(self._publisher.last_release)
-            if not self._unverified:
+            if isinstance(error, EndpointError) and error.kind == "wrong answer":
+                self._adopt_unverified(self._served(), suspects=[error.model])
+            if self._has_passed or not self._unverified:
                 self._give_up(error)
             self._restore(error)
 
@@ -91,7 +93,7 @@ class Rollout:
         except TritonpackError as error:
             # Left as `deploying`, it is tried again by the next rollback; as `failed`, that goes further back.
             is_final = isinstance(error, EndpointError) and error.kind in ("load failed", "wrong answer")
-            for number in ours:
+            for number in self._unverified:
                 self._publisher.set_outcome(
                     number, "failed" if is_final else "deploying", error.problem[:_LONGEST_REASON]
                 )
@@ -106,9 +108,12 @@ class Rollout:
             )
         try:
             self._roll(self._served())
-            return self._verify()
+            report = self._verify()
+            self._settle()
         except TritonpackError as error:
+            error.fix += "; tritonpack rollback returns to the release before"
             self._give_up(error)
+        return report
 
     def _after_phase(self, phase: Phase) -> None:
         self._changed |= {model.name: model for model in phase.models}
@@ -124,13 +129,19 @@ class Rollout:
         raise_all(list((self._given_up or {}).values()))
         models = self._served()
         if self._changed and self._servers.way.restarts:
-            self._adopt_unverified(models, behind=())
+            self._adopt_unverified(models, suspects=())
             self._roll(models)
         elif behind := self._behind([model for model in models if model.name not in self._changed]):
             self._roll(behind)
         report = self._verify()
-        for number in sorted(self._unverified):
+        releases = self._publisher.current().releases
+        merely_published = {
+            one.release for one in models if one.release and releases[one.release - 1].outcome == "published"
+        }
+        for number in sorted(self._unverified | (merely_published if self._given_up is None else set())):
             self._publisher.set_outcome(number, "verified")
+        self._unverified, self._has_passed = set(), True
+        self._settle()
         self._publisher.tidy(sorted(self._watched))
         return report
 
@@ -151,11 +162,12 @@ class Rollout:
         self._adopt_unverified(models, names)
         return [model for model in models if model.name in names]
 
-    def _adopt_unverified(self, models: Sequence[ServedModel], behind: Collection[str]) -> None:
+    def _adopt_unverified(self, models: Sequence[ServedModel], suspects: Collection[str]) -> None:
+        """Answer also for what an earlier run left unverified, or published only, if it is among the `suspects`."""
         releases = self._publisher.current().releases
         for model in (model for model in models if model.release and self._given_up is None):
             outcome = releases[model.release - 1].outcome
-            if outcome in ("deploying", "failed") or (outcome != "verified" and model.name in behind):
+            if outcome in ("deploying", "failed") or (outcome != "verified" and model.name in suspects):
                 self._publisher.lock()
                 self._unverified.add(model.release)
 
@@ -172,16 +184,21 @@ class Rollout:
     def _verify(self) -> SmokeReport:
         models = self._served()
         new = {model.name for model in models if model.release in self._unverified}
-        report = self._servers.verify(models, new)
-        replicas = self._servers.replicas
+        return self._servers.verify(models, new)
+
+    def _settle(self) -> None:
+        """See the servers ready. No rollback would help if they are not."""
+        replicas, models = self._servers.replicas, self._served()
+        has_removed = any(not model.versions for model in self._changed.values())
         failed = replicas.await_readiness(self._servers.deadline)
         if (versions := self._clearable(failed, models)) and not self._servers.way.restarts:
             self._progress(Event("clearing Triton's record of the versions that failed to load"))
+            replicas.note_old_failures()
             self._publisher.clear_failed(versions)
             raise_all(list((self._given_up or {}).values()))
             failed = replicas.await_readiness(self._servers.deadline)
         for row in failed:
-            if row.name in self._watched or (row == UNEXPLAINED and self._were_ready):
+            if row.name in self._watched or (row == UNEXPLAINED and (self._were_ready or has_removed)):
                 record = "a failed load of a model that is gone, it seems" if row == UNEXPLAINED else row
                 problem = f"the server stays not ready, since it keeps on record {record}"
                 raise EndpointError(
@@ -189,7 +206,6 @@ class Rollout:
                 )
             reason = "as it was before" if row == UNEXPLAINED else f"because of another model, {row}"
             self._progress(Event(f"the server is not ready, {reason}", warning=True))
-        return report
 
     def _clearable(self, failed: Sequence[IndexRow], models: Sequence[ServedModel]) -> dict[str, list[int]]:
         suspects = {(row.name, int(row.version)) for row in failed if row.version.isdigit()}
@@ -213,7 +229,10 @@ class Rollout:
         what = f"release {failed[0]} failed: {cause.problem}"
         self._progress(Event(f"{what}; restoring the last good release", warning=True))
         self._watched |= self._changed.keys()
-        self._given_up, self._unverified = {}, set()
+        is_gone = (
+            isinstance(error, EndpointError) and error.kind == "refused" and not self._servers.way.restarts
+        )
+        self._given_up, self._unverified = {cause.where: cause} if is_gone else {}, set()
         try:
             self._servers.replicas.note_old_failures()
             for number in failed:

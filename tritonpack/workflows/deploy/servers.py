@@ -5,6 +5,8 @@ from collections.abc import Collection, Sequence
 from contextlib import ExitStack
 from graphlib import TopologicalSorter
 
+from tritonpack.endpoint.client import Client
+from tritonpack.endpoint.connection import http_url
 from tritonpack.endpoint.expectation import from_release
 from tritonpack.endpoint.failures import EndpointError
 from tritonpack.endpoint.http_client import HttpClient
@@ -46,7 +48,9 @@ class Servers:
         for client in self._endpoint.clients():  # a mistyped address is found before anything is built
             client.close()
         self.way = way_to_roll(target, connection, project_dir)
-        self.replicas = Replicas(target.http, connection, self.way)
+        self.replicas = Replicas(
+            [http_url(address, connection) for address in target.http], connection, self.way
+        )
         self.coverage = (
             f"{len(target.http)} HTTP address(es), each on {FRESH_CONNECTIONS} fresh connections; "
             "behind a load balancer, that is partial coverage"
@@ -63,17 +67,20 @@ class Servers:
     def check_access(self) -> None:
         """Whether rolling can work. Servers that will be restarted anyway may be down."""
 
-        def check(client: HttpClient) -> None:
+        def check(client: Client) -> None:
             try:
                 client.is_live()
             except EndpointError as error:
                 if not (self.way.restarts and error.may_pass and error.kind != "dns"):
                     raise
             else:
-                self.way.check_replica(client)
+                if isinstance(client, HttpClient):
+                    self.way.check_replica(client)
 
         self.way.prepare()
-        self.replicas.each(check)
+        for client in self._endpoint.clients():
+            with client:
+                check(client)
 
     def take_up(
         self, models: Sequence[Committed], given_up: dict[str, TritonpackError] | None = None
@@ -122,5 +129,7 @@ class Servers:
                 )
             elif check.failure:
                 fix = f"if it is sound, give it `samples` in {PROJECT_FILE}" if is_guess else check.fix
-                raise EndpointError(check.failure, check.as_error().problem, where=check.address, fix=fix)
+                raise EndpointError(
+                    check.failure, check.as_error().problem, where=check.address, fix=fix, model=check.model
+                )
         return SmokeReport(checks=tuple(check for check in report.checks if not check.failure))

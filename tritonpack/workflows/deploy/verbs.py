@@ -65,7 +65,7 @@ def deploy(
             model.name
             for model in build_project(project, repository, models=models, progress=progress).models
         ]
-        found.require_room(repository, progress)
+        found.require_room(repository, names, progress)
 
         def publish(publisher: Publisher) -> Publication:
             return publisher.publish(repository, rules, models=names)
