@@ -15,6 +15,7 @@ from pathlib import Path
 
 import tritonpack
 from tritonpack.model.onnx_file import read_onnx
+from tritonpack.repository.layout import ModelFolder
 
 BATCH_SIZES = (1, 8, 32)
 PLAIN = {"split_profiles": False, "cuda_graphs": False}
@@ -56,9 +57,8 @@ def main() -> None:
         for source in options.models:
             for variant in VARIANTS:
                 plan, model = built[source, variant]
-                timed = tritonpack.bench_plan(
-                    plan, batch_sizes=BATCH_SIZES, cuda_graphs=variant == "auto", seconds=0.15
-                )
+                graphs = ModelFolder(plan.parents[1]).config.optimization.cuda.graphs
+                timed = tritonpack.bench_plan(plan, batch_sizes=BATCH_SIZES, cuda_graphs=graphs, seconds=0.15)
                 row = [point.p50_ms for point in timed.points if not point.transfers]
                 times[variant] += row
                 cells = [

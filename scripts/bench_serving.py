@@ -71,7 +71,7 @@ def measure_project(
     project: Path, name: str, start: int, arguments: argparse.Namespace
 ) -> tuple[Point, Point]:
     """With one client, and at the best concurrency."""
-    flags = ["--measurement-interval", str(arguments.window), "--stability-percentage", "999"]
+    flags = ["--measurement-interval", str(arguments.window), "--stability-percentage", "999", "--async"]
     flags += [*input_flags(name, project), *shlex.split(arguments.perf_flags)]
     with LocalTriton(tritonpack.build(project_dir=project, progress=log).repository) as server:
         address = server.http_url if arguments.protocol == "http" else server.grpc_address
@@ -147,7 +147,7 @@ def main() -> int:
     parser.add_argument("--tune-seconds", type=float, default=30, help="for each model")
     parser.add_argument("--max-instances", type=int, default=4)
     parser.add_argument(
-        "--window", type=int, default=300, metavar="MS", help="perf_analyzer takes three a point"
+        "--window", type=int, default=700, metavar="MS", help="perf_analyzer takes three a point"
     )
     parser.add_argument("--perf-flags", default="", help="more flags for perf_analyzer, on both sides")
     judge.add_flag(parser)

@@ -29,7 +29,9 @@ def measure(program: str, address: str, model: str, concurrency: int, *flags: st
         command += ["--concurrency-range", str(concurrency), *flags]
         run = subprocess.run(command, capture_output=True, text=True, timeout=300)
         if not report.is_file():
-            sys.exit(f"perf_analyzer gave no result:\n{run.stdout[-2000:]}{run.stderr[-2000:]}")
+            sys.exit(
+                f"perf_analyzer gave no result (status {run.returncode}):\n{run.stdout[-2000:]}{run.stderr[-2000:]}"
+            )
         row = next(csv.DictReader(report.read_text().splitlines()))
     latencies = {f"p{rank}_ms": int(row[f"p{rank} latency"]) / 1000 for rank in (50, 95, 99)}
     return Point(concurrency=concurrency, throughput=float(row["Inferences/Second"]), **latencies)

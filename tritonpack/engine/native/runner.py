@@ -1,7 +1,7 @@
 """Run an engine."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -15,6 +15,8 @@ from tritonpack.model.arrays import Array, Arrays, numpy_type
 
 Shapes = Mapping[str, tuple[int, ...]]
 Key = frozenset[tuple[str, tuple[int, ...]]]
+
+_REPLAYS = 10
 
 
 class _GrowingOutput(trt.IOutputAllocator):
@@ -134,6 +136,23 @@ class Runner:
         if launch.growing or self._on_host:
             return None
         return cuda.record_graph(self.stream, lambda: self.enqueue(launch, transfers=transfers))
+
+    def replays_faithfully(self, inputs: Arrays) -> bool:
+        """Whether a graph of this run gives the very bytes that the run does, time after time."""
+        launch = self.bind(self.stage({name: [array] for name, array in inputs.items()}), specialised=True)
+        outputs = self.enqueue(launch)
+
+        def results(work: Callable[[], object]) -> set[tuple[bytes, ...]]:
+            found = set()
+            for _ in range(_REPLAYS):
+                work()
+                cuda.call("cuStreamSynchronize", self.stream)
+                found.add(tuple(array.tobytes() for array in outputs.values()))
+            return found
+
+        direct, graph = results(lambda: self.enqueue(launch)), self.record(launch)
+        is_repeatable = len(direct) == 1
+        return graph is not None and (not is_repeatable or results(graph.launch) == direct)
 
     def _capture(self, key: Key, launch: Launch, outputs: Arrays) -> None:
         if graph := self.record(launch):

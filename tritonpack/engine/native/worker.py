@@ -50,6 +50,9 @@ class Calls:
         self._running().run(pieces)
         return self._running().run(pieces)
 
+    def replays_faithfully(self, inputs: Arrays) -> bool:
+        return self._running().replays_faithfully(inputs)
+
     def time(self, inputs: Arrays, seconds: float, transfers: bool, graph: bool) -> Timing:
         return time_engine(self._running(), inputs, seconds, transfers=transfers, graph=graph)
 

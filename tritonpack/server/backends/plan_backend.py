@@ -11,11 +11,13 @@ import numpy as np
 from tritonpack.engine.cuda import find_gpu
 from tritonpack.engine.library import BUILDER_VARIABLE, require_version
 from tritonpack.engine.plan_file import read_plan_header
-from tritonpack.engine.profiles import usual_shapes
+from tritonpack.engine.profiles import likely_batch_sizes, usual_shapes
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Array, Arrays, numpy_type
 from tritonpack.server.backends.batched import BatchedModel
 from tritonpack.server.installation import PLAN_OPTIONS_VARIABLE
+
+_Key = frozenset[tuple[str, tuple[int, ...]]]
 
 
 class TritonPythonModel(BatchedModel):
@@ -46,18 +48,38 @@ class TritonPythonModel(BatchedModel):
         ]
         self._runner = Runner(engine, profiles, graphs)
         self._runner.start_all()
-        for shapes in reversed(graphs):  # the largest first, so that the buffers are made once
-            self._record(shapes)
+        pads = builder == "tensorrt-rtx" and self.config["max_batch_size"] > 0
+        sizes = likely_batch_sizes(self.config["max_batch_size"]) if pads else []
+        prepared = graphs or [usual_shapes(engine.profiles[profiles[0]], size) for size in sizes]
+        for shapes in reversed(prepared):  # the largest first, so that the buffers are made once
+            self._try(shapes)
+        self._padding = _padding_to(prepared) if pads else {}
         engine.keep_kernels()
 
     def run(self, inputs: dict[str, list[Array]]) -> Arrays:
-        return self._runner.run(inputs)
+        shapes = {name: (sum(map(len, parts)), *parts[0].shape[1:]) for name, parts in inputs.items()}
+        if not (spare := self._padding.get(frozenset(shapes.items()))):
+            return self._runner.run(inputs)
+        padded = {name: [*parts, *[parts[0][:1]] * spare] for name, parts in inputs.items()}
+        return {name: array[:-spare] for name, array in self._runner.run(padded).items()}
 
-    def _record(self, shapes: dict[str, tuple[int, ...]]) -> None:
-        """Like the native backend, record each graph while loading, and carry on where that fails."""
+    def _try(self, shapes: dict[str, tuple[int, ...]]) -> None:
+        """Like the native backend, run each shape while loading, which records its graph, and carry on where that fails."""
         inputs = self._runner.engine.signature.inputs
         with suppress(TritonpackError):
-            self.run({one.name: [np.zeros(shapes[one.name], numpy_type(one.dtype))] for one in inputs})
+            self._runner.run(
+                {one.name: [np.zeros(shapes[one.name], numpy_type(one.dtype))] for one in inputs}
+            )
+
+
+def _padding_to(prepared: list[dict[str, tuple[int, ...]]]) -> dict[_Key, int]:
+    """TensorRT-RTX can stall for a second on a new batch size, so a batch is filled up to one that it has met."""
+    return {
+        frozenset((name, (size, *shape[1:])) for name, shape in shapes.items()): limit - size
+        for shapes in reversed(prepared)
+        for limit in [next(iter(shapes.values()))[0]]
+        for size in range(1, limit + 1)
+    }
 
 
 def _graph_specs(config: dict[str, Any]) -> list[tuple[int, dict[str, tuple[int, ...]]]]:

@@ -57,6 +57,10 @@ class OnnxCompiler:
             )
             parity = self._parity(choice, references)
             trial, sizing = choice.trial, references.sizing
+            if bench and bench.graphs and not trial.graphs:
+                self._warnings.append(
+                    "it gets no CUDA graphs: replayed as one, the engine does not give the same answers"
+                )
             if trial.plan:
                 shutil.move(trial.plan, folder / PLAN)
             elif trial.graph != self._recipe.model.path:
@@ -71,7 +75,7 @@ class OnnxCompiler:
                 max_batch_size=sizing.max_batch_size,
                 batching=sizing.batching,
                 plans={PLAN: trial.facts} if trial.facts else {},
-                cuda_graphs=tuple(bench.graphs) if bench else (),
+                cuda_graphs=tuple(trial.graphs),
                 parity=parity,
                 accepts_zeros=references.accepts_zeros(),
                 warnings=tuple(self._warnings),

@@ -97,7 +97,7 @@ class Converter:
             if not choice.trial.passed:
                 notes[name] = f"misses the tolerance, {error}"
                 continue
-            time = self.bench.milliseconds()
+            time = self.bench.milliseconds(choice.trial)
             notes[name] = f"{time:.3f} ms, {error}"
             if time < best_time * _WORTH_THE_ERROR:
                 best, best_time = choice, time
@@ -144,7 +144,7 @@ class Converter:
 
         keep = find_sensitive(conversion.candidates, passes) if best.passed else conversion.candidates
         if self.bench and best.plan:
-            self.bench.load(best.plan)
+            self.bench.load(best.plan, best.graphs)
         return best, keep
 
     def _try(self, conversion: Conversion, keep: list[str], criteria: Criteria) -> Trial:

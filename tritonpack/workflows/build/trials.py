@@ -1,8 +1,8 @@
 """Try a graph out: as an engine on the GPU, or else on onnxruntime."""
 
-import math
+import statistics
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from tritonpack.engine.inputs import generate_inputs
 from tritonpack.engine.library import require_version
 from tritonpack.engine.request import PlanRequest
 from tritonpack.model.answers import Case
+from tritonpack.model.arrays import Arrays
 from tritonpack.model.compare import Comparison
 from tritonpack.model.session import Session
 from tritonpack.model.tolerance import Criteria, Tolerance
@@ -34,6 +35,8 @@ class Trial:
     """None where nothing could be run."""
     plan: Path | None = None
     facts: EngineFacts | None = None
+    graphs: Sequence[Shapes] = ()
+    """The shapes for which CUDA graphs may be used."""
 
     @property
     def passed(self) -> bool:
@@ -64,32 +67,40 @@ class EngineBench:
         if not self.can_run:
             origin = {"builder": builder, "tensorrt_version": require_version(builder), "gpu": None}
             shape = {"bindings_from": "network", "signature": network, "profiles": self.request.profiles}
-            return Trial(graph, None, plan, EngineFacts.model_validate(origin | shape))
+            return Trial(graph, None, plan, EngineFacts.model_validate(origin | shape), self.graphs)
         corners, lenient = (
             self._corners,
             criteria.model_copy(update={"tolerance": Tolerance(shapes_only=True)}),
         )
         with _GPU:
-            self.load(plan)
+            self.load(plan, self.graphs)
+            graphs = (
+                self.graphs
+                if self.graphs and all(map(self.tensorrt.replays_faithfully, self._usual_inputs()))
+                else []
+            )
+            if graphs != self.graphs:
+                self.load(plan, graphs)
             comparison = compare_engine(self.tensorrt, corners, lenient if calibrated else criteria)
             comparison |= compare_engine(self.tensorrt, self.references.cases, criteria)
             options = {
                 key: getattr(self.request, key) for key in ("hardware_compatibility", "version_compatible")
             }
-            return Trial(graph, comparison, plan, self.tensorrt.facts().model_copy(update=options))
+            return Trial(graph, comparison, plan, self.tensorrt.facts().model_copy(update=options), graphs)
 
-    def load(self, plan: Path) -> None:
-        self.tensorrt.load(plan, self.graphs, allow_host_code=self.request.version_compatible)
+    def load(self, plan: Path, graphs: Sequence[Shapes]) -> None:
+        self.tensorrt.load(plan, graphs, allow_host_code=self.request.version_compatible)
 
-    def milliseconds(self) -> float:
-        """Of the loaded engine: the geometric mean over a lone request, the usual batch and a full one."""
-        facts, sizing = self.tensorrt.facts(), self.references.sizing
-        sizes: Iterable[int | None] = sizing.batch_sizes or [None]
+    def milliseconds(self, trial: Trial) -> float:
+        """Of the trial that is loaded: the geometric mean over its usual inputs."""
         with _GPU:
             times = [
-                self.tensorrt.time(
-                    generate_inputs(facts, size), _SECONDS_A_SHAPE, graph=bool(self.graphs)
-                ).p50_ms
-                for size in sizes
+                self.tensorrt.time(one, _SECONDS_A_SHAPE, graph=bool(trial.graphs))
+                for one in self._usual_inputs()
             ]
-        return float(math.prod(times) ** (1 / len(times)))
+        return statistics.geometric_mean(time.p50_ms for time in times)
+
+    def _usual_inputs(self) -> list[Arrays]:
+        """A full batch, the usual one and a lone request."""
+        facts = self.tensorrt.facts()
+        return [generate_inputs(facts, size) for size in self.references.sizing.batch_sizes[::-1] or [None]]
