@@ -79,6 +79,9 @@ class TensorRT:
         outputs: Arrays = self._call("run", inputs)
         return outputs
 
+    def replays_faithfully(self, inputs: "Arrays") -> bool:
+        return bool(self._call("replays_faithfully", inputs))
+
     def time(
         self, inputs: "Arrays", seconds: float, *, transfers: bool = False, graph: bool = True
     ) -> Timing:

@@ -64,7 +64,7 @@ class TritonPythonModel(BatchedModel):
         return {name: array[:-spare] for name, array in self._runner.run(padded).items()}
 
     def _try(self, shapes: dict[str, tuple[int, ...]]) -> None:
-        """Like the native backend, run each shape while loading, which records its graph, and carry on where that fails."""
+        """Run a shape while loading, which records its graph. Like the native backend, go on if that fails."""
         inputs = self._runner.engine.signature.inputs
         with suppress(TritonpackError):
             self._runner.run(
