@@ -50,9 +50,10 @@ class TritonPythonModel(BatchedModel):
         self._runner.start_all()
         pads = builder == "tensorrt-rtx" and self.config["max_batch_size"] > 0
         sizes = likely_batch_sizes(self.config["max_batch_size"]) if pads else []
-        prepared = graphs or [usual_shapes(engine.profiles[profiles[0]], size) for size in sizes]
-        for shapes in reversed(prepared):  # the largest first, so that the buffers are made once
-            self._try(shapes)
+        wanted = graphs or [usual_shapes(engine.profiles[profiles[0]], size) for size in sizes]
+        prepared = list(
+            filter(self._try, reversed(wanted))
+        )  # the largest first, so that buffers are made once
         self._padding = _padding_to(prepared) if pads else {}
         engine.keep_kernels()
 
@@ -63,20 +64,22 @@ class TritonPythonModel(BatchedModel):
         padded = {name: [*parts, *[parts[0][:1]] * spare] for name, parts in inputs.items()}
         return {name: array[:-spare] for name, array in self._runner.run(padded).items()}
 
-    def _try(self, shapes: dict[str, tuple[int, ...]]) -> None:
+    def _try(self, shapes: dict[str, tuple[int, ...]]) -> bool:
         """Run a shape while loading, which records its graph. Like the native backend, go on if that fails."""
         inputs = self._runner.engine.signature.inputs
         with suppress(TritonpackError):
             self._runner.run(
                 {one.name: [np.zeros(shapes[one.name], numpy_type(one.dtype))] for one in inputs}
             )
+            return True
+        return False
 
 
 def _padding_to(prepared: list[dict[str, tuple[int, ...]]]) -> dict[_Key, int]:
     """TensorRT-RTX can stall for a second on a new batch size, so a batch is filled up to one that it has met."""
     return {
         frozenset((name, (size, *shape[1:])) for name, shape in shapes.items()): limit - size
-        for shapes in reversed(prepared)
+        for shapes in prepared
         for limit in [next(iter(shapes.values()))[0]]
         for size in range(1, limit + 1)
     }
