@@ -15,7 +15,7 @@ from tritonpack.engine.cuda import find_gpu
 from tritonpack.engine.facts import Builder, EngineFacts, Timing
 from tritonpack.engine.library import BUILDER_VARIABLE, installed_version
 from tritonpack.engine.plan_file import read_plan_header
-from tritonpack.engine.request import PlanRequest
+from tritonpack.engine.request import PlanRequest, Repeats
 from tritonpack.errors import TritonpackError
 from tritonpack.model.signature import Signature
 from tritonpack.progress import Event, Progress, silent
@@ -79,8 +79,9 @@ class TensorRT:
         outputs: Arrays = self._call("run", inputs)
         return outputs
 
-    def replays_faithfully(self, inputs: "Arrays") -> bool:
-        return bool(self._call("replays_faithfully", inputs))
+    def repeat(self, inputs: "Arrays") -> Repeats:
+        repeats: Repeats = self._call("repeat", inputs)
+        return repeats
 
     def time(
         self, inputs: "Arrays", seconds: float, *, transfers: bool = False, graph: bool = True

@@ -1,7 +1,8 @@
-"""What the builder is asked to make."""
+"""What passes between a build and TensorRT's process."""
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from tritonpack.engine.facts import HardwareCompatibility, Profile
 
@@ -21,3 +22,9 @@ class PlanRequest:
     version_compatible: bool = False
     compute_capability: str | None = None
     """Of a GPU other than this machine's. Only TensorRT-RTX can build for one."""
+
+
+class Repeats(NamedTuple):
+    answers: list[dict[str, Any]]
+    """The different ones that the same inputs got."""
+    fits_a_graph: bool

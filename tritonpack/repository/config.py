@@ -1,10 +1,11 @@
 """Read and write `config.pbtxt` through Triton's own protobuf."""
 
+import sys
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from google.protobuf import text_format
-from tritonclient.grpc import model_config_pb2 as schema
 
 from tritonpack.errors import TritonpackError
 from tritonpack.repository.config_parser import FieldLines, parse_text
@@ -19,6 +20,23 @@ __all__ = [
     "read_config_with_lines",
     "schema",
 ]
+
+
+def _import_schema() -> Any:
+    """Importing it the usual way also loads gRPC and NumPy, a fifth of the time of a small publish."""
+    name, package = "tritonclient.grpc.model_config_pb2", find_spec("tritonclient")
+    if name not in sys.modules:
+        assert package
+        assert package.origin
+        spec = spec_from_file_location(name, Path(package.origin).parent / "grpc" / "model_config_pb2.py")
+        assert spec
+        assert spec.loader
+        spec.loader.exec_module(module := module_from_spec(spec))
+        sys.modules.setdefault(name, module)
+    return sys.modules[name]
+
+
+schema = _import_schema()
 
 CONFIG = "config.pbtxt"
 MAX_CONFIG_BYTES = 4 * 2**20

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,13 +11,14 @@ import numpy as np
 from tritonpack.engine import cuda
 from tritonpack.engine.native.api import IS_RTX, LOG, trt
 from tritonpack.engine.native.engine import Engine
+from tritonpack.engine.request import Repeats
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Array, Arrays, numpy_type
 
 Shapes = Mapping[str, tuple[int, ...]]
 Key = frozenset[tuple[str, tuple[int, ...]]]
 
-_REPLAYS = 10
+_REPEATS = 10
 
 
 class _GrowingOutput(trt.IOutputAllocator):
@@ -137,22 +139,21 @@ class Runner:
             return None
         return cuda.record_graph(self.stream, lambda: self.enqueue(launch, transfers=transfers))
 
-    def replays_faithfully(self, inputs: Arrays) -> bool:
-        """Whether a graph of this run gives the very bytes that the run does, time after time."""
+    def repeat(self, inputs: Arrays) -> Repeats:
+        """Run the same inputs many times, directly and as a graph, whose kernels follow each other with no gap."""
         launch = self.bind(self.stage({name: [array] for name, array in inputs.items()}), specialised=True)
         outputs = self.enqueue(launch)
-
-        def results(work: Callable[[], object]) -> set[tuple[bytes, ...]]:
-            found = set()
-            for _ in range(_REPLAYS):
+        if launch.growing:
+            return Repeats([], False)
+        graph, answers = self.record(launch), {}
+        ways: list[Callable[[], object]] = [partial(self.enqueue, launch)]
+        for work in [*ways, graph.launch] if graph else ways:
+            for _ in range(_REPEATS):
                 work()
                 cuda.call("cuStreamSynchronize", self.stream)
-                found.add(tuple(array.tobytes() for array in outputs.values()))
-            return found
-
-        direct, graph = results(lambda: self.enqueue(launch)), self.record(launch)
-        is_repeatable = len(direct) == 1
-        return graph is not None and (not is_repeatable or results(graph.launch) == direct)
+                copy = {name: array.copy() for name, array in outputs.items()}
+                answers[tuple(array.tobytes() for array in copy.values())] = copy
+        return Repeats(list(answers.values()), graph is not None)
 
     def _capture(self, key: Key, launch: Launch, outputs: Arrays) -> None:
         if graph := self.record(launch):

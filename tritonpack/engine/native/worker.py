@@ -14,7 +14,7 @@ from tritonpack.engine.native.builder import build_plan
 from tritonpack.engine.native.engine import Engine, load_plugins
 from tritonpack.engine.native.runner import Runner, Shapes
 from tritonpack.engine.native.timing import time_engine, time_layers
-from tritonpack.engine.request import PlanRequest
+from tritonpack.engine.request import PlanRequest, Repeats
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Arrays
 from tritonpack.model.signature import Signature
@@ -50,8 +50,8 @@ class Calls:
         self._running().run(pieces)
         return self._running().run(pieces)
 
-    def replays_faithfully(self, inputs: Arrays) -> bool:
-        return self._running().replays_faithfully(inputs)
+    def repeat(self, inputs: Arrays) -> Repeats:
+        return self._running().repeat(inputs)
 
     def time(self, inputs: Arrays, seconds: float, transfers: bool, graph: bool) -> Timing:
         return time_engine(self._running(), inputs, seconds, transfers=transfers, graph=graph)

@@ -57,10 +57,7 @@ class OnnxCompiler:
             )
             parity = self._parity(choice, references)
             trial, sizing = choice.trial, references.sizing
-            if bench and bench.graphs and not trial.graphs:
-                self._warnings.append(
-                    "it gets no CUDA graphs: replayed as one, the engine does not give the same answers"
-                )
+            self._warnings += trial.warnings
             if trial.plan:
                 shutil.move(trial.plan, folder / PLAN)
             elif trial.graph != self._recipe.model.path:
@@ -159,7 +156,8 @@ class OnnxCompiler:
             )
             graphs = [usual_shapes(profiles[0], size) for size in sizes]
             try:
-                yield EngineBench(tensorrt, request, references, graphs, can_run=bool(self._gpu))
+                whole_range = make_profile(signature, sizing.ranges, settings.shape_values)
+                yield EngineBench(tensorrt, request, whole_range, references, graphs, can_run=bool(self._gpu))
             except TritonpackError as error:
                 log = cache_dir("logs") / f"{folder.name[:16]}.log"
                 log.write_text(tensorrt.log, "utf-8")

@@ -93,8 +93,10 @@ class Search:
         if point and point.mean_batch_size:
             reach = _REACH * point.mean_batch_size
             if limits := [size for size in self._space["max_batch_size"] if 1 < size <= reach]:
-                changes = {"max_batch_size": limits[-1], "queue_delay_us": delays[len(delays) // 2]}
-                self._challenge(setting.model_copy(update=changes))
+                for delay in delays[len(delays) // 2 :]:
+                    self._challenge(
+                        setting.model_copy(update={"max_batch_size": limits[-1], "queue_delay_us": delay})
+                    )
 
     def _challenge(self, setting: Setting) -> Trial | None:
         if setting not in self.trials:
