@@ -328,6 +328,13 @@ def test_a_model_rolled_back_to_its_adopted_state_can_go_forward_again(repo, tmp
     built_model(tmp_path / "theirs", factor=5, project="ads")
     tritonpack.publish(tmp_path / "theirs", folder)
     assert [model.name for model in tritonpack.status(folder, project="ads").models] == ["m"]
+    for verb, names in [
+        ("status", {"project": "adz"}),
+        ("history", {"project": "adz"}),
+        ("history", {"models": ["mm"]}),
+    ]:
+        with pytest.raises(tritonpack.UsageError, match="has no"):
+            getattr(tritonpack, verb)(folder, **names)
 
 
 def test_pull_brings_an_ensembles_members(repo, tmp_path, folder):

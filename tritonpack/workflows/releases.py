@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Unpack
 
-from tritonpack.errors import UsageError
+from tritonpack.errors import UsageError, suggest
 from tritonpack.progress import Progress, silent
 from tritonpack.records import Record
 from tritonpack.repository.compatibility import Platform
@@ -20,6 +20,7 @@ from tritonpack.store.results import Publication
 from tritonpack.store.served import read_current, write_outlines
 from tritonpack.store.status import Status, read_status
 from tritonpack.store.store import Store
+from tritonpack.store.undo import require_project
 from tritonpack.workflows.stores import Access, Resolved, resolve_store
 
 
@@ -33,6 +34,7 @@ class History(Record):
 def status(store: str | Path, *, project: str | None = None, **access: Unpack[Access]) -> Status:
     """What the records say, and where the store differs from them. For a target, what its replicas serve too."""
     found = resolve_store(store, **access)
+    _require_known(found.store, project)
     recorded = read_status(found.store, project)
     if not (found.target and found.target.http):
         return recorded
@@ -53,11 +55,21 @@ def history(
     if limit < 0:
         raise UsageError(f"--limit cannot be {limit}", fix="pass 0 for all, or a number of releases")
     opened = resolve_store(store, **access).store
+    _require_known(opened, project, models)
     releases = list(reversed(read_current(opened, project).releases))
     if models:
         touched = each(lambda release: _touches(opened, release, set(models)), releases)
         releases = [release for release, matters in zip(releases, touched, strict=True) if matters]
     return History(store=str(opened), releases=tuple(releases[: limit or None]), total=len(releases))
+
+
+def _require_known(store: Store, project: str | None, models: Sequence[str] = ()) -> None:
+    """A mistyped name must not read as "no release"."""
+    entries = store.read_head()[0].models if project is not None or models else {}
+    if entries:
+        require_project(store, {entry.project for entry in entries.values()}, project)
+        for name in set(models) - entries.keys():
+            raise UsageError(f'the history has no model "{name}"', where=store, fix=suggest(name, entries))
 
 
 def _touches(store: Store, release: Release, models: set[str]) -> bool:
