@@ -304,7 +304,7 @@ def test_every_verb_runs_from_the_command_line_on_a_target(cli, repo, tmp_path, 
     assert "undoes release 2" in cli("rollback", "prod").stdout
     assert "0123456789  publish" in cli("history", "prod", "-m", "m").stdout
     assert "search" in cli("status", "prod").stdout
-    assert "add m" in cli("promote", "prod", "copy").stdout
+    assert "add m" in cli("promote", "prod", "./copy").stdout
     assert "download m: version 1" in cli("pull", "prod", "pulled").stdout
     assert "Deleted 0" in cli("gc", "prod", "--keep", "1").stdout
     assert "no release 9" in cli("rollback", "prod", "--to", "9", code=2).stderr
