@@ -5,7 +5,7 @@ import pytest
 import tritonpack
 from tests.llm.folders import QWEN, TINY, build, engine, hugging_face_model, write_json
 from tests.support.building import refusal
-from tritonpack.workflows.check import check_gpu_memory
+from tritonpack.repository.check.run import check_fit_alone
 
 MIB, GIB = 2**20, 2**30
 CARD = "5.67GiB"
@@ -78,7 +78,7 @@ def test_check_names_the_length_that_fits(tmp_path, layout):
             version = build(tmp_path, source, tokenizer="qwen")["chat_engine"].version
             file = tmp_path / f"build/chat_engine/{version}/engine/rank0.engine"
         grow(file)
-        report = check_gpu_memory(tmp_path / "build", int(5.67 * GIB))
+        report = check_fit_alone(tmp_path / "build", int(5.67 * GIB))
         assert tritonpack.check(tmp_path / "build", gpu_memory=CARD).errors == report.errors
         grow(file, 1)
         return report.errors
@@ -110,7 +110,7 @@ def test_check_takes_a_size_or_a_target(tmp_path, tiny, cli):
 def test_a_model_yaml_from_elsewhere(tmp_path, tiny, text, severity):
     build(tmp_path, tiny)
     (tmp_path / "build/chat/1/model.yaml").write_text(text)
-    assert [one.severity for one in check_gpu_memory(tmp_path / "build", GIB).findings] == [severity]
+    assert [one.severity for one in check_fit_alone(tmp_path / "build", GIB).findings] == [severity]
 
 
 @pytest.mark.parametrize(

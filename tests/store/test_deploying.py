@@ -9,10 +9,11 @@ import tritonpack
 from tests.store.repos import ask, built_model, contents, ensemble, factor_of, is_ready, seal, stamps, write
 from tests.support.servers import wait_until
 from tritonpack import TritonpackError
+from tritonpack.progress import silent
 from tritonpack.store.configs import MARK_PARAMETER
-from tritonpack.store.download import download_object
 from tritonpack.store.publisher import Publisher
 from tritonpack.store.store import open_store
+from tritonpack.workflows.build.sources import fetch
 
 
 def loading(server, loaded):
@@ -124,10 +125,12 @@ def test_files_of_a_served_version_are_verified(repo, folder):
 def test_one_object_is_downloaded(tmp_path, bucket):
     source = write(tmp_path / "source", bytes(range(256)) * 40_000)
     bucket.client.fput_object(bucket.name, "onnx/my model.onnx", str(source))
-    download_object(bucket.address("onnx/my model.onnx"), tmp_path / "new" / "copy")
-    assert [path.read_bytes() for path in (tmp_path / "new").iterdir()] == [source.read_bytes()]
+    fetch(bucket.address("onnx/my model.onnx"), silent, beside=tmp_path / "new" / "copy")
+    assert [path.read_bytes() for path in (tmp_path / "new").iterdir() if path.name != ".copy.tag"] == [
+        source.read_bytes()
+    ]
     with pytest.raises(TritonpackError, match="no such object"):
-        download_object(bucket.address("absent"), tmp_path / "absent")
+        fetch(bucket.address("absent"), silent, beside=tmp_path / "absent")
 
 
 def test_the_store_imports_no_model_runtime():

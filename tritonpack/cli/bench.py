@@ -2,7 +2,7 @@ import re
 import time
 from collections.abc import Set
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Context, Exit, Option
 
@@ -38,10 +38,6 @@ BatchSize = Annotated[
 Processes = Annotated[
     int | None, Option(min=1, max=64, metavar="N", help="Sending processes. Default: one for three cores.")
 ]
-Wait = Annotated[
-    float, Option(min=0, metavar="SECONDS", help="Wait this long for a server that is starting.")
-]
-Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The limit for each request.")]
 
 _FOR_A_PLAN = {"batch_sizes", "layers", "cuda_graphs", "plugins", "version_compatible"}
 _FOR_ANY = {"url", "project_dir", "as_json"}
@@ -101,8 +97,8 @@ def bench(
     ca_cert: options.ServerCa = None,
     client_cert: options.ClientCert = None,
     client_key: options.ClientKey = None,
-    wait: Wait = 0,
-    timeout: Timeout = 60,
+    wait: options.Wait = 0,
+    timeout: options.Timeout = 60,
     project_dir: options.ProjectDir = Path(),
     as_json: options.AsJson = False,
 ) -> None:
@@ -125,7 +121,7 @@ def bench(
     read_loads(concurrency, rate)  # a slip here should not cost the wait for the server
     connection = {
         "timeout": timeout,
-        **access(token_file, headers, header_env, ca_cert, client_cert, client_key),
+        **options.server_access(token_file, headers, header_env, ca_cert, client_cert, client_key),
     }
     endpoint = resolve_endpoint(url, grpc=grpc or (), project_dir=project_dir, **connection)
     protocol, deadline = choose_protocol(endpoint, protocol, grpc), time.monotonic() + wait
@@ -191,24 +187,6 @@ def _counts(levels: str | None) -> list[int]:
     from tritonpack.workflows.bench.levels import read_loads
 
     return [load.concurrency or 1 for load in read_loads(levels, None)] if levels else []
-
-
-def access(
-    token_file: Path | None,
-    headers: list[str] | None,
-    header_env: list[str] | None,
-    ca_cert: Path | None,
-    client_cert: Path | None,
-    client_key: Path | None,
-) -> dict[str, Any]:
-    """The flags for reaching a server, as the library's arguments."""
-    pairs = {"headers": options.parse_pairs(headers), "header_env": options.parse_pairs(header_env)}
-    return pairs | {
-        "token_file": token_file,
-        "ca_cert": ca_cert,
-        "client_cert": client_cert,
-        "client_key": client_key,
-    }
 
 
 def parse_shapes(texts: list[str] | None) -> dict[str, list[int]]:

@@ -8,6 +8,7 @@ from tritonpack.cli import store_options
 from tritonpack.cli.options import AsJson, DryRun, Models, ProjectDir
 from tritonpack.cli.output import print_json, say, showing_progress
 from tritonpack.cli.publication import print_publication, verification_lines
+from tritonpack.store import LOCK_TIMEOUT
 
 TargetName = Annotated[str, Argument(metavar="TARGET", help="A target in the project file.")]
 
@@ -16,7 +17,7 @@ def deploy(
     target: TargetName,
     models: Models = None,
     replace: store_options.Replace = False,
-    lock_timeout: store_options.LockTimeout = 300,
+    lock_timeout: store_options.LockTimeout = LOCK_TIMEOUT,
     project_dir: ProjectDir = Path(),
     dry_run: DryRun = False,
     as_json: AsJson = False,

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -29,6 +29,10 @@ HeaderEnv = Annotated[
 ServerCa = Annotated[Path | None, Option("--ca-cert", metavar="FILE", help="Trust this private CA.")]
 ClientCert = Annotated[Path | None, Option(metavar="FILE", help="A certificate for mutual TLS.")]
 ClientKey = Annotated[Path | None, Option(metavar="FILE", help="Its key, if that is a file of its own.")]
+Wait = Annotated[
+    float, Option(min=0, metavar="SECONDS", help="Wait this long for a server that is starting.")
+]
+Timeout = Annotated[float, Option(min=0.001, metavar="SECONDS", help="The limit for each request.")]
 Plugins = Annotated[
     list[Path] | None, Option("--plugin", metavar="FILE", help="A TensorRT plugin library to load.")
 ]
@@ -40,7 +44,25 @@ EndpointUrl = Annotated[
 ]
 
 
-def parse_pairs(texts: list[str] | None) -> dict[str, str]:
+def server_access(
+    token_file: Path | None,
+    headers: list[str] | None,
+    header_env: list[str] | None,
+    ca_cert: Path | None,
+    client_cert: Path | None,
+    client_key: Path | None,
+) -> dict[str, Any]:
+    """The flags for reaching a server, as the library's arguments."""
+    pairs = {"headers": _parse_pairs(headers), "header_env": _parse_pairs(header_env)}
+    return pairs | {
+        "token_file": token_file,
+        "ca_cert": ca_cert,
+        "client_cert": client_cert,
+        "client_key": client_key,
+    }
+
+
+def _parse_pairs(texts: list[str] | None) -> dict[str, str]:
     """Headers, as NAME=VALUE or as curl's `NAME: VALUE`."""
     pairs = [re.split("[=:]", text, maxsplit=1) for text in texts or ()]
     if any(len(pair) != 2 for pair in pairs):

@@ -9,6 +9,7 @@ from tritonpack.cli import store_options as flags
 from tritonpack.cli.options import AsJson, DryRun, EndpointUrl, Models, ProjectDir
 from tritonpack.cli.output import showing_progress
 from tritonpack.cli.publication import print_publication
+from tritonpack.store import LOCK_TIMEOUT
 
 
 def publish(
@@ -22,7 +23,7 @@ def publish(
     triton: flags.TritonRelease = None,
     tensorrt: flags.TensorRt = None,
     gpus: flags.Gpus = None,
-    lock_timeout: flags.LockTimeout = 300,
+    lock_timeout: flags.LockTimeout = LOCK_TIMEOUT,
     endpoint_url: EndpointUrl = None,
     state: flags.State = None,
     ca_cert: flags.CaCert = None,

@@ -11,6 +11,7 @@ from tritonpack.cli import store_options as flags
 from tritonpack.cli.options import AsJson, DryRun, EndpointUrl, Models, ProjectDir
 from tritonpack.cli.output import format_size, print_json, print_table, say, showing_progress
 from tritonpack.cli.publication import numbers, print_publication
+from tritonpack.store import LOCK_TIMEOUT
 
 if TYPE_CHECKING:
     from tritonpack.store.ledger import Release
@@ -140,7 +141,7 @@ def rollback(
     ] = None,
     models: Models = None,
     project: flags.ProjectName = None,
-    lock_timeout: flags.LockTimeout = 300,
+    lock_timeout: flags.LockTimeout = LOCK_TIMEOUT,
     endpoint_url: EndpointUrl = None,
     state: flags.State = None,
     ca_cert: flags.CaCert = None,
@@ -176,7 +177,7 @@ def promote(
     triton: flags.TritonRelease = None,
     tensorrt: flags.TensorRt = None,
     gpus: flags.Gpus = None,
-    lock_timeout: flags.LockTimeout = 300,
+    lock_timeout: flags.LockTimeout = LOCK_TIMEOUT,
     endpoint_url: EndpointUrl = None,
     state: flags.State = None,
     ca_cert: flags.CaCert = None,
@@ -245,7 +246,7 @@ def gc(
     store: flags.StoreArgument,
     keep: Annotated[int, Option(min=0, metavar="N", help="Earlier releases of each model to keep.")],
     project: flags.ProjectName = None,
-    lock_timeout: flags.LockTimeout = 300,
+    lock_timeout: flags.LockTimeout = LOCK_TIMEOUT,
     endpoint_url: EndpointUrl = None,
     state: flags.State = None,
     ca_cert: flags.CaCert = None,

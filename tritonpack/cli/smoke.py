@@ -33,10 +33,8 @@ def smoke(
     ca_cert: options.ServerCa = None,
     client_cert: options.ClientCert = None,
     client_key: options.ClientKey = None,
-    wait: Annotated[
-        float, Option(min=0, metavar="SECONDS", help="Wait this long for a server that is starting.")
-    ] = 0,
-    timeout: Annotated[float, Option(min=0.001, metavar="SECONDS", help="The limit for each request.")] = 60,
+    wait: options.Wait = 0,
+    timeout: options.Timeout = 60,
     max_latency: Annotated[
         float | None, Option(min=0.001, metavar="MS", help="Fail a model that is slower.")
     ] = None,
@@ -52,16 +50,11 @@ def smoke(
         repo=repo,
         samples=samples,
         expected=expected,
-        token_file=token_file,
-        headers=options.parse_pairs(headers),
-        header_env=options.parse_pairs(header_env),
-        ca_cert=ca_cert,
-        client_cert=client_cert,
-        client_key=client_key,
         wait=wait,
         timeout=timeout,
         max_latency_ms=max_latency,
         project_dir=project_dir,
+        **options.server_access(token_file, headers, header_env, ca_cert, client_cert, client_key),
     )
     if junit:
         from tritonpack.endpoint.junit import to_junit

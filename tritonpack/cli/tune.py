@@ -38,8 +38,8 @@ def tune(
     ca_cert: options.ServerCa = None,
     client_cert: options.ClientCert = None,
     client_key: options.ClientKey = None,
-    wait: bench.Wait = 0,
-    timeout: bench.Timeout = 60,
+    wait: options.Wait = 0,
+    timeout: options.Timeout = 60,
     project_dir: options.ProjectDir = Path(),
     dry_run: options.DryRun = False,
     as_json: options.AsJson = False,
@@ -65,7 +65,7 @@ def tune(
             dry_run=dry_run,
             project_dir=project_dir,
             progress=progress,
-            **bench.access(token_file, headers, header_env, ca_cert, client_cert, client_key),
+            **options.server_access(token_file, headers, header_env, ca_cert, client_cert, client_key),
         )
     print_json(result) if as_json else print_tuning(result)
     for model in result.models:

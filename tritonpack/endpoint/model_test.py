@@ -9,7 +9,7 @@ from tritonpack.endpoint.client import Client, Reply
 from tritonpack.endpoint.expectation import Expectation
 from tritonpack.endpoint.failures import EndpointError
 from tritonpack.endpoint.generation import PROMPT, TritonText, generates_text, is_pipeline_step
-from tritonpack.endpoint.readiness import failure_reasons, served_mark
+from tritonpack.endpoint.readiness import failure_reasons, served_mark, visible_config
 from tritonpack.endpoint.requests import guessed_inputs, known_cases, send_all
 from tritonpack.endpoint.text_test import TOKENS, check_generation
 from tritonpack.model import dtypes
@@ -18,7 +18,7 @@ from tritonpack.model.arrays import Arrays
 from tritonpack.model.compare import Comparison, compare
 from tritonpack.model.signature import Signature
 from tritonpack.model.tolerance import Criteria
-from tritonpack.repository.config import Config, schema
+from tritonpack.repository.config import Config
 
 _TIMED_REQUESTS = 5
 
@@ -37,14 +37,9 @@ class ModelTest:
 
     @cached_property
     def _config(self) -> Config:
-        try:
+        if self._expected.mark:  # the config is the proof of the release
             return self._client.config(self._name, self._version)
-        except EndpointError as error:
-            if (
-                error.kind in ("403", "404") and not self._expected.mark
-            ):  # some gateways keep this route private
-                return schema.ModelConfig()
-            raise
+        return visible_config(self._client, self._name, self._version)
 
     def ready(self) -> str:
         client, versions = self._client, [str(version) for version in self._expected.versions]

@@ -6,12 +6,22 @@ from typing import TypeVar
 
 from tritonpack.endpoint.client import Client
 from tritonpack.endpoint.failures import EndpointError
-from tritonpack.repository.config import Config
+from tritonpack.repository.config import Config, schema
 from tritonpack.store.configs import MARK_PARAMETER
 
 ResultT = TypeVar("ResultT")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+def visible_config(client: Client, model: str, version: str = "") -> Config:
+    """An empty one where a gateway keeps the route private."""
+    try:
+        return client.config(model, version)
+    except EndpointError as error:
+        if error.kind not in ("403", "404"):
+            raise
+        return schema.ModelConfig()
 
 
 def served_mark(config: Config) -> str | None:

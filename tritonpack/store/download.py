@@ -10,7 +10,6 @@ from tritonpack.errors import TritonpackError, UsageError, suggest
 from tritonpack.progress import Progress, silent
 from tritonpack.records import Record
 from tritonpack.repository.config import CONFIG
-from tritonpack.store.address import parse_address
 from tritonpack.store.backend import Transfer
 from tritonpack.store.folder import FolderBackend
 from tritonpack.store.ledger import File, is_safe_path
@@ -18,7 +17,7 @@ from tritonpack.store.local_files import Hasher
 from tritonpack.store.parallel import each, run_counted
 from tritonpack.store.served import ServedModel
 from tritonpack.store.snapshot import LiveModel, Snapshot, is_litter, version_of
-from tritonpack.store.store import Store, connect
+from tritonpack.store.store import Store
 
 
 class PulledModel(Record):
@@ -36,29 +35,6 @@ class Pull(Record):
     folder: Path
     dry_run: bool
     models: tuple[PulledModel, ...]
-
-
-def download_object(
-    url: str,
-    path: Path,
-    *,
-    endpoint_url: str | None = None,
-    ca_cert: str | Path | None = None,
-    progress: Progress = silent,
-) -> None:
-    """Fetch `s3://bucket/key`, in any form that a STORE may take. The path appears whole or not at all."""
-    address = parse_address(url, endpoint_url)
-    backend = connect(address, ca_cert)
-    if "/" not in address.key or not (info := backend.stat(address.key)):
-        raise TritonpackError("there is no such object", where=url, fix="check the bucket and the key")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".tritonpack.", dir=path.parent) as scratch:
-        _save(
-            {"object": Transfer(info.size, "", partial(backend.read, address.key))}, Path(scratch), progress
-        )
-        if backend.stat(address.key) != info:
-            raise TritonpackError("the object changed during the download", where=url, fix="try again")
-        (Path(scratch) / "object").replace(path)
 
 
 def pull_models(

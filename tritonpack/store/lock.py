@@ -18,7 +18,6 @@ from tritonpack.records import Stored
 from tritonpack.store.store import Store
 
 LOCK = "lock.json"
-LOCK_TIMEOUT = 300.0
 LIFETIME = 60.0
 """Seconds for which a lock that is not renewed still counts."""
 

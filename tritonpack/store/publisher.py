@@ -9,6 +9,7 @@ from typing import Literal, Self
 from tritonpack.errors import PartialError, TritonpackError, UsageError
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.repository.layout import is_private
+from tritonpack.store import LOCK_TIMEOUT
 from tritonpack.store.ensembles import with_versions
 from tritonpack.store.garbage import Collection, find_garbage
 from tritonpack.store.job import Job
@@ -16,7 +17,7 @@ from tritonpack.store.journal import Journal
 from tritonpack.store.ledger import Goal, Outcome, Verb
 from tritonpack.store.local import LocalRepository
 from tritonpack.store.local_files import Hasher
-from tritonpack.store.lock import LOCK_TIMEOUT, Lock
+from tritonpack.store.lock import Lock
 from tritonpack.store.offers import Rules, wish_for
 from tritonpack.store.promotion import promoted_candidates
 from tritonpack.store.proposal import Proposal, Step, Wish, final_step

@@ -44,16 +44,10 @@ class Shelf:
 
     def upload(self, name: str, path: Path) -> None:
         key, size = f"{self._root}/{name}", path.stat().st_size
-        transfer = Transfer(size, digest_file(path), partial(_read_range, path))
+        transfer = Transfer(size, digest_file(path), partial(FolderBackend().read, str(path)))
         if len(part_ranges(size)) <= 1:
             self._backend.put(key, transfer)
             return
         upload = self._backend.begin(key, transfer)
         each(lambda step: step(), upload.steps)
         upload.finish()
-
-
-def _read_range(path: Path, offset: int, length: int) -> bytes:
-    with path.open("rb") as file:
-        file.seek(offset)
-        return file.read(length)

@@ -29,7 +29,7 @@ from tritonpack.errors import UsageError, suggest
 from tritonpack.model.signature import Signature
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.records import Record
-from tritonpack.workflows.bench.subject import Protocol, choose_protocol, one_client
+from tritonpack.workflows.bench.subject import Protocol, choose_protocol, one_client, ready_models
 from tritonpack.workflows.endpoints import Endpoint, resolve_endpoint
 
 Generator = TritonText | OpenAiText
@@ -85,7 +85,7 @@ def is_language_model(
 
 def _offers_text(client: Client, model: str | None) -> bool:
     try:
-        signatures = {model: client.signature(model)} if model else _signatures(client)
+        signatures = _signatures(client, model)
     except EndpointError as error:
         with suppress(EndpointError):
             if error.kind == "404" and openai_models(client):
@@ -137,13 +137,13 @@ def bench_text(
     )
 
 
-def _signatures(client: Client) -> dict[str, Signature]:
-    return {row.name: client.signature(row.name) for row in client.index() if row.state == "READY"}
+def _signatures(client: Client, model: str | None) -> dict[str, Signature]:
+    return {name: client.signature(name) for name in ([model] if model else ready_models(client))}
 
 
 def _generator(client: HttpClient, model: str | None) -> Generator:
     try:
-        signatures = {model: client.signature(model)} if model else _signatures(client)
+        signatures = _signatures(client, model)
     except EndpointError as error:
         if error.kind != "404" or (listed := openai_models(client)) is None:
             raise

@@ -3,7 +3,6 @@ from pathlib import Path
 from tritonpack.errors import UsageError
 from tritonpack.model.llm_fit import parse_gpu_memory
 from tritonpack.repository.check import Report, check_repository
-from tritonpack.repository.check.run import check_fit_alone
 
 
 def check(
@@ -24,11 +23,6 @@ def check(
         raise UsageError("--gpu-memory needs the files that --config-only skips", fix="leave one of them out")
     size = _size_of(gpu_memory, project_dir)
     return check_repository(Path(path), config_only=config_only, strict=strict, gpu_memory=size)
-
-
-def check_gpu_memory(repository: str | Path, gpu_memory: int) -> Report:
-    """Only whether each language model leaves room for one sequence on a GPU of this many bytes."""
-    return check_fit_alone(Path(repository), gpu_memory)
 
 
 def _size_of(gpu_memory: int | str | None, project_dir: str | Path) -> int | None:

@@ -3,6 +3,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Unpack
 
 from tritonpack.progress import Progress, silent
+from tritonpack.store import LOCK_TIMEOUT
 from tritonpack.store.local_files import Hasher
 
 if TYPE_CHECKING:
@@ -23,7 +24,7 @@ def publish(
     tensorrt: str | None = None,
     gpus: Sequence[str] = (),
     dry_run: bool = False,
-    lock_timeout: float = 300,
+    lock_timeout: float = LOCK_TIMEOUT,
     progress: Progress = silent,
     **access: Unpack["Access"],
 ) -> "Publication":

@@ -9,10 +9,10 @@ from tritonpack.errors import UsageError, suggest
 from tritonpack.progress import Progress, silent
 from tritonpack.records import Record
 from tritonpack.repository.compatibility import Platform
+from tritonpack.store import LOCK_TIMEOUT
 from tritonpack.store.download import Pull, pull_models
 from tritonpack.store.garbage import Collection
 from tritonpack.store.ledger import Release
-from tritonpack.store.lock import LOCK_TIMEOUT
 from tritonpack.store.offers import Rules
 from tritonpack.store.parallel import each
 from tritonpack.store.publisher import Publisher
@@ -96,16 +96,12 @@ def rollback(
     """
     found = resolve_store(store, **access)
     project = found.project_or(project)
-    last = read_current(found.store, project).releases[-1:]
     # A rollback whose servers were never verified is finished before another goes further back.
-    is_pending = (
-        to is None
-        and not models
-        and any((one.verb, one.outcome) == ("rollback", "deploying") for one in last)
-    )
+    may_be_pending = _rolls(found) and to is None and not models
+    last = list(read_current(found.store, project).releases[-1:]) if may_be_pending else []
 
     def change(publisher: Publisher) -> Publication:
-        if is_pending and _rolls(found):
+        if any((one.verb, one.outcome) == ("rollback", "deploying") for one in last):
             return publisher.no_change("rollback", f"finishes release {last[0].number}")
         return publisher.rollback(to=to, models=models, project=project)
 

@@ -43,9 +43,9 @@ class Resolved:
     def require_room(self, repository: Path, models: Sequence[str], progress: Progress) -> None:
         """Refuse a language model that the target's `gpu_memory` cannot hold."""
         if self.target and self.target.gpu_memory:
-            from tritonpack.workflows.check import check_gpu_memory
+            from tritonpack.repository.check.run import check_fit_alone
 
-            report = check_gpu_memory(repository, self.target.gpu_memory)
+            report = check_fit_alone(repository, self.target.gpu_memory)
             findings = tuple(one for one in report.findings if not models or one.model in models)
             report.model_copy(update={"findings": findings}).raise_for_errors()
             for finding in findings:

@@ -6,6 +6,7 @@ from tritonpack.endpoint.load.inputs import RequestForm, choose_requests
 from tritonpack.endpoint.load.meter import Meter
 from tritonpack.endpoint.load.results import Load, Point
 from tritonpack.endpoint.load.window import Effort
+from tritonpack.endpoint.readiness import visible_config
 from tritonpack.model.arrays import describe_shapes
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.workflows.bench.baseline import Baseline
@@ -17,7 +18,6 @@ from tritonpack.workflows.bench.subject import (
     choose_protocol,
     expect,
     one_client,
-    visible_config,
 )
 from tritonpack.workflows.endpoints import resolve_endpoint
 

@@ -15,7 +15,6 @@ from tritonpack.endpoint.model_test import ModelTest
 from tritonpack.endpoint.readiness import keep_trying
 from tritonpack.errors import UsageError, suggest
 from tritonpack.progress import Event, Progress
-from tritonpack.repository.config import Config, schema
 from tritonpack.workflows.endpoints import Endpoint
 from tritonpack.workflows.smoke import read_expectations
 
@@ -74,16 +73,6 @@ def expect(
     )
     _require_ready(client, chosen)
     return chosen
-
-
-def visible_config(client: Client, model: str) -> Config:
-    """An empty one where a gateway keeps the route private."""
-    try:
-        return client.config(model)
-    except EndpointError as error:
-        if error.kind not in ("403", "404"):
-            raise
-        return schema.ModelConfig()
 
 
 def _require_ready(client: Client, expectation: Expectation) -> None:

@@ -10,11 +10,11 @@ from tritonpack.errors import TritonpackError
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.project.file import load_project
 from tritonpack.records import Record
-from tritonpack.store.lock import LOCK_TIMEOUT
+from tritonpack.store import LOCK_TIMEOUT
 from tritonpack.store.offers import Rules
 from tritonpack.store.publisher import Publisher
 from tritonpack.store.results import Publication
-from tritonpack.workflows.deploy.rollout import Change, Rollout
+from tritonpack.workflows.deploy.rollout import Action, Change, Rollout
 from tritonpack.workflows.deploy.servers import Servers
 from tritonpack.workflows.stores import Resolved, resolve_store
 
@@ -73,11 +73,7 @@ def deploy(
         if dry_run:
             with Publisher(found.store, dry_run=True, progress=progress) as publisher:
                 return Deployment(**dict(publish(publisher)), verification=None)
-        with Rollout(found.store, servers, "deploy", lock_timeout, progress) as rollout:
-            publication, report = rollout.release(publish)
-            return Deployment(
-                **dict(publication), verification=_verification(found, servers, rollout, report)
-            )
+        return _release(found, servers, "deploy", publish, lock_timeout, progress)
 
 
 def restart(
@@ -96,7 +92,13 @@ def restart(
 def promote_to(found: Resolved, change: Change, lock_timeout: float, progress: Progress) -> Deployment:
     servers = Servers(found, progress)
     servers.check_access()
-    with Rollout(found.store, servers, "promote", lock_timeout, progress) as rollout:
+    return _release(found, servers, "promote", change, lock_timeout, progress)
+
+
+def _release(
+    found: Resolved, servers: Servers, action: Action, change: Change, lock_timeout: float, progress: Progress
+) -> Deployment:
+    with Rollout(found.store, servers, action, lock_timeout, progress) as rollout:
         publication, report = rollout.release(change)
         return Deployment(**dict(publication), verification=_verification(found, servers, rollout, report))
 
