@@ -78,18 +78,20 @@ class Runner:
     ) -> Arrays:
         """Join each input's pieces along axis 0 and run once. The next run overwrites the result.
 
-        `turn` is held while the GPU works.
+        `turn` is held while the GPU computes. The inputs go up before it, beside another instance's work.
         """
         cuda.call("cuCtxSetCurrent", self.engine.cuda_context)
         inputs = self.stage(pieces)
         key = _key(inputs)
+        self._upload(dict(key))
+        cuda.call("cuStreamSynchronize", self.stream)
         with turn:
             if key in self._graphs:
                 graph, outputs = self._graphs[key]
                 graph.launch()
             else:
                 launch = self.bind(inputs, specialised=key in self._graph_keys)
-                outputs = self.enqueue(launch)
+                outputs = self.enqueue(launch, upload=False)
                 if key in self._graph_keys:
                     self._capture(key, launch, outputs)
             cuda.call("cuStreamSynchronize", self.stream)
@@ -124,15 +126,14 @@ class Runner:
         launch.inputs = shapes
         return launch
 
-    def enqueue(self, launch: Launch, *, transfers: bool = True) -> Arrays:
+    def enqueue(self, launch: Launch, *, upload: bool = True, download: bool = True) -> Arrays:
         """Put one run on the stream. The arrays are filled once the stream has got through it."""
-        for name in launch.inputs.keys() - self._on_host if transfers else ():
-            buffer, size = self._buffers[name], math.prod(launch.inputs[name]) * self._types[name].itemsize
-            cuda.call("cuMemcpyHtoDAsync", buffer.device, buffer.host, size, self.stream)
+        if upload:
+            self._upload(launch.inputs)
         if not launch.context.execute_async_v3(self.stream):
             raise LOG.failure("the engine failed")
         outputs = {}
-        for name, shape in launch.outputs.items() if transfers else ():
+        for name, shape in launch.outputs.items() if download else ():
             buffer = self._buffers[name]
             outputs[name] = buffer.view(
                 self._types[name], launch.growing[name].shape if -1 in shape else shape
@@ -141,11 +142,11 @@ class Runner:
                 cuda.call("cuMemcpyDtoHAsync", buffer.host, buffer.device, outputs[name].nbytes, self.stream)
         return outputs
 
-    def record(self, launch: Launch, *, transfers: bool = True) -> cuda.Graph | None:
+    def record(self, launch: Launch, *, upload: bool = True, download: bool = True) -> cuda.Graph | None:
         """None where the engine has to wait for the GPU in the middle of a run, which no graph can."""
         if launch.growing or self._on_host:
             return None
-        return cuda.record_graph(self.stream, lambda: self.enqueue(launch, transfers=transfers))
+        return cuda.record_graph(self.stream, lambda: self.enqueue(launch, upload=upload, download=download))
 
     def repeat(self, inputs: Arrays) -> Repeats:
         """Run the same inputs many times, with the kernels that `run` would use. In a graph they follow each
@@ -166,8 +167,13 @@ class Runner:
                 answers[tuple(array.tobytes() for array in copy.values())] = copy
         return Repeats(list(answers.values()), graph is not None or not has_graph)
 
+    def _upload(self, shapes: Shapes) -> None:
+        for name in shapes.keys() - self._on_host:
+            buffer, size = self._buffers[name], math.prod(shapes[name]) * self._types[name].itemsize
+            cuda.call("cuMemcpyHtoDAsync", buffer.device, buffer.host, size, self.stream)
+
     def _capture(self, key: Key, launch: Launch, outputs: Arrays) -> None:
-        if graph := self.record(launch):
+        if graph := self.record(launch, upload=False):
             self._graphs[key] = graph, outputs
         else:
             self._graph_keys.clear()

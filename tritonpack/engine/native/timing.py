@@ -22,8 +22,9 @@ _FEWEST_RUNS, _PROFILED_RUNS = 20, 20
 def time_engine(runner: Runner, inputs: Arrays, seconds: float, *, transfers: bool, graph: bool) -> Timing:
     """One run at a time, each awaited, as a lone client would see it."""
     launch = _prepared(runner, inputs)
-    recorded = runner.record(launch, transfers=transfers) if graph else None
-    work = recorded.launch if recorded else partial(runner.enqueue, launch, transfers=transfers)
+    copies = {"upload": transfers, "download": transfers}
+    recorded = runner.record(launch, **copies) if graph else None
+    work = recorded.launch if recorded else partial(runner.enqueue, launch, **copies)
     _milliseconds(work, runner.stream, seconds * _WARM_UP_SHARE)
     p50, p95, p99 = np.percentile(_milliseconds(work, runner.stream, seconds), [50, 95, 99])
     shapes = {**launch.inputs, **launch.outputs}
@@ -43,7 +44,7 @@ def time_layers(runner: Runner, inputs: Arrays) -> dict[str, float]:
     launch = _prepared(runner, inputs)
     launch.context.profiler = profiler = _Profiler()
     for _ in range(_PROFILED_RUNS):
-        runner.enqueue(launch, transfers=False)
+        runner.enqueue(launch, upload=False, download=False)
         cuda.call("cuStreamSynchronize", runner.stream)
     return {layer: total / _PROFILED_RUNS for layer, total in profiler.totals.items()}
 
