@@ -144,6 +144,23 @@ def test_a_request_that_hangs_is_an_error(server):
     assert point.first_error == "the server did not answer within 2 s"
 
 
+def test_a_lost_reply_is_waited_for_only_as_long_as_the_effort_allows(server):
+    release = threading.Event()
+
+    def hang(number, _):
+        release.wait(120 if number == 1 else 0)
+
+    with (
+        meddling(server, hang) as url,
+        HttpClient(url, Connection()) as client,
+        Meter(client, "double", [ROW]) as meter,
+    ):
+        first, second = (meter.measure(Load(concurrency=2), Effort(0.15, 0.15, patience=2)) for _ in range(2))
+        release.set()
+    assert (first.errors, first.first_error) == (1, "no answer came within 2 s of the load's end")
+    assert second.errors == 0 < second.requests
+
+
 def test_a_gateway_that_closes_connections_and_hides_all_but_inference(server):
     def answer(request, body):
         if request.path.endswith(("/stats", "/config")):

@@ -124,6 +124,9 @@ def test_a_lower_limit_reaches_every_field_that_names_a_batch():
     assert [sample.batch_size for sample in lower.model_warmup] == [8, 1]
     assert [graph.batch_size for graph in lower.optimization.cuda.graph_spec] == [8]
 
+    odd = DEFAULT.model_copy(update={"max_batch_size": 20}).applied_to(config)
+    assert [graph.batch_size for graph in odd.optimization.cuda.graph_spec] == [8, 20]
+
 
 def test_batching_is_never_turned_on():
     config = parse_config(b"max_batch_size: 8", "")

@@ -97,7 +97,9 @@ def test_the_printed_lines_build_the_setting_that_was_measured(tmp_path):
     assert Setting.of(ModelFolder(tritonpack.build(project_dir=tmp_path).repository / "m").config) == TUNED
 
 
-def test_a_tuned_limit_keeps_the_engine_and_fits_its_graphs_and_warm_up(tmp_path):
+@pytest.mark.parametrize(("limit", "graphs"), [(8, []), (20, [12, 16, 20])])
+def test_a_tuned_limit_keeps_the_engine_and_fits_its_graphs_and_warm_up(tmp_path, limit, graphs):
+    tuned = TUNED.model_copy(update={"max_batch_size": limit})
     pytest.importorskip("tensorrt_rtx")
     write_model(tmp_path / "m.onnx", scale(2))
     (path := tmp_path / "tritonpack.toml").write_text(
@@ -105,13 +107,13 @@ def test_a_tuned_limit_keeps_the_engine_and_fits_its_graphs_and_warm_up(tmp_path
     )
     folder = tritonpack.build(project_dir=tmp_path).repository / "m"
     before, plan = ModelFolder(folder).config, (folder / "1/model.plan").read_bytes()
-    write_changes(path, "m", changes_for(TUNED, before, as_written("m", before, load_project(tmp_path))))
+    write_changes(path, "m", changes_for(tuned, before, as_written("m", before, load_project(tmp_path))))
     tritonpack.build(project_dir=tmp_path)
-    after, measured = ModelFolder(folder).config, TUNED.applied_to(before)
+    after, measured = ModelFolder(folder).config, tuned.applied_to(before)
     assert (folder / "2/model.plan").read_bytes() == plan
-    assert Setting.of(after) == TUNED
+    assert Setting.of(after) == tuned
     assert list(after.instance_group[0].profile) == ["0", "1", "2"]
-    assert [graph.batch_size for graph in after.optimization.cuda.graph_spec] == list(range(1, 9))
+    assert [graph.batch_size for graph in after.optimization.cuda.graph_spec] == [*range(1, 9), *graphs]
     assert (after.optimization, after.model_warmup) == (measured.optimization, measured.model_warmup)
     assert tritonpack.check(folder).ok
 

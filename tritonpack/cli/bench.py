@@ -37,6 +37,9 @@ Shapes = Annotated[
 BatchSize = Annotated[
     int, Option("-b", "--batch-size", min=1, max=2**16, metavar="N", help="Items in each request.")
 ]
+SharedMemory = Annotated[
+    bool, Option("--shared-memory", help="Pass the inputs in shared memory, to a server on this machine.")
+]
 Processes = Annotated[
     int | None, Option(min=1, max=64, metavar="N", help="Sending processes. Default: one for three cores.")
 ]
@@ -84,6 +87,7 @@ def bench(
     samples: Samples = None,
     shapes: Shapes = None,
     batch_size: BatchSize = 1,
+    shared_memory: SharedMemory = False,
     max_seconds: Annotated[
         float, Option(min=0.01, max=3600, metavar="SECONDS", help="End a point that has not settled by then.")
     ] = 5,
@@ -166,6 +170,7 @@ def bench(
             samples=samples,
             shapes=parse_shapes(shapes),
             batch_size=batch_size,
+            shared_memory=shared_memory,
             max_seconds=max_seconds,
             processes=processes,
             baseline=baseline,

@@ -24,6 +24,19 @@ class Reply:
     outputs: Arrays
 
 
+class Place(NamedTuple):
+    """Bytes in a region of system shared memory."""
+
+    region: str
+    offset: int
+    size: int
+
+
+Places = Mapping[str, Place]
+"""By input."""
+ON_THE_WIRE: Places = {}
+
+
 class IndexRow(NamedTuple):
     name: str
     version: str
@@ -79,6 +92,13 @@ class Client(ABC):
         self, model: str, inputs: Arrays, version: str = "", parameters: Parameters = NO_PARAMETERS
     ) -> list[Reply]:
         """All the replies of a decoupled model to one request."""
+
+    @abstractmethod
+    def share(self, region: str, size: int) -> None:
+        """Have the server map the file of this name in /dev/shm."""
+
+    @abstractmethod
+    def unshare(self, region: str) -> None: ...
 
     @abstractmethod
     def close(self) -> None: ...

@@ -14,9 +14,11 @@ from tritonclient.grpc import service_pb2_grpc
 from tritonpack.endpoint.client import (
     MAX_TENSOR_REPLY_BYTES,
     NO_PARAMETERS,
+    ON_THE_WIRE,
     Client,
     IndexRow,
     Parameters,
+    Places,
     Reply,
     index_from,
     signature_from,
@@ -89,6 +91,12 @@ class GrpcClient(Client):
     def index(self) -> list[IndexRow]:
         return index_from(_as_dict(self._call("RepositoryIndex"))["models"])
 
+    def share(self, region: str, size: int) -> None:
+        self._call("SystemSharedMemoryRegister", name=region, key=f"/{region}", byte_size=size)
+
+    def unshare(self, region: str) -> None:
+        self._call("SystemSharedMemoryUnregister", name=region)
+
     def infer(
         self, model: str, inputs: Arrays, version: str = "", parameters: Parameters = NO_PARAMETERS
     ) -> Reply:
@@ -138,7 +146,7 @@ class GrpcClient(Client):
             raise self.failure("proxy", "the server's reply is not in Triton's format") from None
         return Reply(response.model_version, outputs)
 
-    def _call(self, method: str, **fields: str) -> Any:
+    def _call(self, method: str, **fields: str | int) -> Any:
         return self._send(method, getattr(messages, f"{method}Request")(**fields))
 
     def _send(self, method: str, request: object) -> Any:
@@ -151,12 +159,21 @@ class GrpcClient(Client):
 
 
 def encode_request(
-    model: str, inputs: Arrays, version: str = "", parameters: Parameters = NO_PARAMETERS
+    model: str,
+    inputs: Arrays,
+    version: str = "",
+    parameters: Parameters = NO_PARAMETERS,
+    places: Places = ON_THE_WIRE,
 ) -> Any:
     request = messages.ModelInferRequest(model_name=model, model_version=version)
     for name, array in inputs.items():
-        request.inputs.add(name=name, datatype=dtypes.from_numpy(array.dtype), shape=array.shape)
-        request.raw_input_contents.append(to_wire(array))
+        tensor = request.inputs.add(name=name, datatype=dtypes.from_numpy(array.dtype), shape=array.shape)
+        if place := places.get(name):
+            tensor.parameters["shared_memory_region"].string_param = place.region
+            tensor.parameters["shared_memory_offset"].int64_param = place.offset
+            tensor.parameters["shared_memory_byte_size"].int64_param = place.size
+        else:
+            request.raw_input_contents.append(to_wire(array))
     for name, value in parameters.items():
         setattr(request.parameters[name], _PARAMETER_FIELDS[type(value)], value)
     return request

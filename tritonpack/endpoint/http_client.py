@@ -21,9 +21,11 @@ from tritonpack.endpoint.client import (
     MAX_REPLY_BYTES,
     MAX_TENSOR_REPLY_BYTES,
     NO_PARAMETERS,
+    ON_THE_WIRE,
     Client,
     IndexRow,
     Parameters,
+    Places,
     Reply,
     index_from,
     signature_from,
@@ -89,6 +91,13 @@ class HttpClient(Client):
 
     def unload(self, model: str) -> None:
         self.request("POST", f"/v2/repository/models/{quote(model, safe='')}/unload")
+
+    def share(self, region: str, size: int) -> None:
+        body = json.dumps({"key": f"/{region}", "offset": 0, "byte_size": size}).encode()
+        self.request("POST", f"/v2/systemsharedmemory/region/{region}/register", body)
+
+    def unshare(self, region: str) -> None:
+        self.request("POST", f"/v2/systemsharedmemory/region/{region}/unregister")
 
     def infer(
         self, model: str, inputs: Arrays, version: str = "", parameters: Parameters = NO_PARAMETERS
@@ -281,12 +290,17 @@ def model_path(model: str, version: str = "") -> str:
     return f"/v2/models/{quote(model, safe='')}" + (f"/versions/{version}" if version else "")
 
 
-def encode_request(inputs: Arrays, parameters: Parameters = NO_PARAMETERS) -> tuple[bytes, dict[str, str]]:
+def encode_request(
+    inputs: Arrays, parameters: Parameters = NO_PARAMETERS, places: Places = ON_THE_WIRE
+) -> tuple[bytes, dict[str, str]]:
     """A body and its headers, in the binary extension: FP16 and BF16 cannot travel as JSON."""
-    tensors = [
-        http.InferInput(name, list(array.shape), dtypes.from_numpy(array.dtype)).set_data_from_numpy(array)
-        for name, array in inputs.items()
-    ]
+    tensors = []
+    for name, array in inputs.items():
+        tensors.append(tensor := http.InferInput(name, list(array.shape), dtypes.from_numpy(array.dtype)))
+        if place := places.get(name):
+            tensor.set_shared_memory(place.region, place.size, place.offset)
+        else:
+            tensor.set_data_from_numpy(array)
     body, length = http.InferenceServerClient.generate_request_body(tensors, **parameters)
     return body, {"Content-Type": "application/octet-stream", JSON_LENGTH: str(length or len(body))}
 

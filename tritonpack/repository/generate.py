@@ -47,10 +47,20 @@ def add_cuda_graphs(config: Config, graphs: Sequence[Mapping[str, tuple[int, ...
     config.optimization.cuda.graphs = True
     for shapes in graphs:
         batch_size = next(iter(shapes.values()))[0] if batched else 0
-        if batch_size <= config.max_batch_size:
-            spec = config.optimization.cuda.graph_spec.add(batch_size=batch_size)
-            for name, shape in shapes.items():
-                spec.input[name].dim[:] = shape[batched:]
+        spec = config.optimization.cuda.graph_spec.add(batch_size=batch_size)
+        for name, shape in shapes.items():
+            spec.input[name].dim[:] = shape[batched:]
+    fit_cuda_graphs(config)
+
+
+def fit_cuda_graphs(config: Config) -> None:
+    """Graphs above the batch limit give way to one for a full batch, the commonest size under load."""
+    graphs = config.optimization.cuda.graph_spec
+    for graph in [graph for graph in graphs if graph.batch_size > config.max_batch_size]:
+        graph.batch_size = config.max_batch_size
+    for place in reversed(range(len(graphs))):
+        if graphs[place] in graphs[:place]:
+            del graphs[place]
 
 
 def add_warmup(

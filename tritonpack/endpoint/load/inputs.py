@@ -30,6 +30,10 @@ class RequestForm:
     shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     """By input, without the batch axis."""
     batch_size: int = 1
+    shared_memory: bool = False
+
+    def describe(self, inputs: Arrays) -> str:
+        return describe_shapes(inputs) + " in shared memory" * self.shared_memory
 
 
 def choose_requests(

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from contextlib import ExitStack
 from time import perf_counter
 from typing import Self
 
@@ -9,16 +10,19 @@ import psutil
 
 from tritonpack.endpoint.grpc_client import GrpcClient
 from tritonpack.endpoint.http_client import HttpClient
+from tritonpack.endpoint.load.inputs import RequestForm
 from tritonpack.endpoint.load.results import Load, Point
 from tritonpack.endpoint.load.routes import route_for
 from tritonpack.endpoint.load.senders import Senders, count_cores
 from tritonpack.endpoint.load.server_counts import means_between, read_counts
+from tritonpack.endpoint.load.shared_inputs import shared_inputs
 from tritonpack.endpoint.load.window import Effort, Window
 from tritonpack.model.arrays import Arrays
 
 _LOOKS_PER_MINIMUM = 5
 _WARM_UP_ROUNDS = 2
 _BUSY_PROCESS, _BUSY_MACHINE, _LARGE_SHARE = 0.85, 90, 1 / 3
+_ONE_ITEM = RequestForm()
 
 
 class Meter:
@@ -29,12 +33,16 @@ class Meter:
         client: HttpClient | GrpcClient,
         model: str,
         requests: Sequence[Arrays],
+        form: RequestForm = _ONE_ITEM,
         *,
-        batch_size: int = 1,
         processes: int | None = None,
     ) -> None:
-        self._client, self._model, self._batch_size = client, model, batch_size
-        self._senders = Senders(route_for(client, model, requests), processes)
+        self._client, self._model, self._batch_size = client, model, form.batch_size
+        with ExitStack() as stack:
+            places = stack.enter_context(shared_inputs(client, model, requests)) if form.shared_memory else []
+            self._senders = Senders(route_for(client, model, requests, places), processes)
+            stack.callback(self._senders.close)
+            self._opened = stack.pop_all()
 
     def measure(self, load: Load, effort: Effort) -> Point:
         self._senders.start(load)
@@ -57,11 +65,11 @@ class Meter:
             **means_between(counts, read_counts(self._client, self._model)),
         }
         # The slowest requests are those still in flight, so they count for latency and errors.
-        window.add(self._senders.report(stop=True), perf_counter())
+        window.add(self._senders.report(stop=True, patience=effort.patience), perf_counter())
         return Point.model_validate(load.model_dump() | under_load | self._outcomes(warm_up, window))
 
     def close(self) -> None:
-        self._senders.close()
+        self._opened.close()
 
     def __enter__(self) -> Self:
         return self

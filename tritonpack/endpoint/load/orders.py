@@ -40,6 +40,8 @@ class KeepPace(NamedTuple):
 class Report(NamedTuple):
     stop: bool = False
     """Send no more, and first wait for the requests in flight."""
+    patience: float | None = None
+    """Seconds of that wait, if fewer than the route's timeout will do."""
 
 
 @dataclass

@@ -2,11 +2,13 @@
 
 import struct
 from collections.abc import Sequence
+from itertools import repeat
 
 import hpack
 import urllib3
 
 from tritonpack.endpoint import grpc_client, http_client
+from tritonpack.endpoint.client import ON_THE_WIRE, Places
 from tritonpack.endpoint.grpc_client import GrpcClient
 from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.endpoint.load.orders import Proxy, Route
@@ -19,7 +21,9 @@ _GRPC_PREFIX = struct.Struct(">?I")
 """Whether the message is compressed, and its length."""
 
 
-def route_for(client: HttpClient | GrpcClient, model: str, requests: Sequence[Arrays]) -> Route:
+def route_for(
+    client: HttpClient | GrpcClient, model: str, requests: Sequence[Arrays], places: Sequence[Places] = ()
+) -> Route:
     connection, is_http = client.connection, isinstance(client, HttpClient)
     if is_http:
         url = urllib3.util.parse_url(f"{client.address}{http_client.model_path(model)}/infer")
@@ -35,10 +39,10 @@ def route_for(client: HttpClient | GrpcClient, model: str, requests: Sequence[Ar
         else None,
         timeout=connection.timeout,
         messages=[
-            _http_message(url, proxy, connection.all_headers, inputs)
+            _http_message(url, proxy, connection.all_headers, inputs, shared)
             if is_http
-            else _grpc_message(model, inputs)
-            for inputs in requests
+            else _grpc_message(model, inputs, shared)
+            for inputs, shared in zip(requests, places or repeat(ON_THE_WIRE), strict=False)
         ],
         grpc_headers=None if is_http else _grpc_headers(client),
     )
@@ -57,9 +61,9 @@ def _proxy_for(url: urllib3.util.Url) -> Proxy | None:
 
 
 def _http_message(
-    url: urllib3.util.Url, proxy: Proxy | None, headers: dict[str, str], inputs: Arrays
+    url: urllib3.util.Url, proxy: Proxy | None, headers: dict[str, str], inputs: Arrays, places: Places
 ) -> bytes:
-    body, own = http_client.encode_request(inputs)
+    body, own = http_client.encode_request(inputs, places=places)
     forwarding = proxy if proxy and not proxy.tunnels else None
     fields = {"host": url.netloc, "user-agent": "tritonpack", **headers, **own, "content-length": len(body)}
     lines = [
@@ -72,8 +76,8 @@ def _http_message(
     return "\r\n".join([*lines, "", ""]).encode() + body
 
 
-def _grpc_message(model: str, inputs: Arrays) -> bytes:
-    message: bytes = grpc_client.encode_request(model, inputs).SerializeToString()
+def _grpc_message(model: str, inputs: Arrays, places: Places) -> bytes:
+    message: bytes = grpc_client.encode_request(model, inputs, places=places).SerializeToString()
     return _GRPC_PREFIX.pack(False, len(message)) + message
 
 

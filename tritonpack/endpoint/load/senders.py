@@ -45,9 +45,9 @@ class Senders:
         else:
             self._ask([KeepBusy(len(range(turn, load.concurrency or 0, count))) for turn in range(count)])
 
-    def report(self, *, stop: bool = False) -> list[Tally]:
+    def report(self, *, stop: bool = False, patience: float | None = None) -> list[Tally]:
         """One for each process."""
-        return self._ask([Report(stop)] * len(self._processes))
+        return self._ask([Report(stop, patience)] * len(self._processes))
 
     def close(self) -> None:
         for process in self._processes:

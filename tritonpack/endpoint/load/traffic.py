@@ -43,8 +43,11 @@ class Traffic:
         self._stopped, self._due = threading.Event(), pace.first
         threading.Thread(target=self._beat, args=[pace, self._stopped], daemon=True).start()
 
-    async def stop(self) -> None:
+    async def stop(self, patience: float | None = None) -> None:
         self._stopped.set()
+        while self._tasks and (await asyncio.wait(self._tasks, timeout=patience))[1]:
+            for lane in list(self._busy_since):
+                lane.close(RequestFailedError(f"no answer came within {patience:g} s of the load's end"))
         await asyncio.gather(*self._tasks)
         while self._idle:
             self._idle.pop().close()

@@ -33,7 +33,7 @@ async def _obey(traffic: Traffic, order: KeepBusy | KeepPace | Report) -> Tally:
     elif isinstance(order, KeepPace):
         traffic.keep_pace(order)
     elif order.stop:
-        await traffic.stop()
+        await traffic.stop(order.patience)
     return traffic.take_tally()
 
 

@@ -7,7 +7,6 @@ from tritonpack.endpoint.load.meter import Meter
 from tritonpack.endpoint.load.results import Load, Point
 from tritonpack.endpoint.load.window import Effort
 from tritonpack.endpoint.readiness import visible_config
-from tritonpack.model.arrays import describe_shapes
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.workflows.bench.baseline import Baseline
 from tritonpack.workflows.bench.levels import Levels, read_loads, require_positive
@@ -35,6 +34,7 @@ def bench(
     samples: str | Path | None = None,
     shapes: Mapping[str, Sequence[int]] = {},
     batch_size: int = 1,
+    shared_memory: bool = False,
     max_seconds: float = Effort.max_seconds,
     processes: int | None = None,
     baseline: str | Path | None = None,
@@ -66,18 +66,19 @@ def bench(
         release = url if endpoint.target and not samples else None
         expectation = expect(client, model, repo or release, samples, project_dir)
         config = visible_config(client, expectation.name)
-        requests = choose_requests(client, expectation, config, RequestForm(shapes, batch_size))
+        form = RequestForm(shapes, batch_size, shared_memory)
+        requests = choose_requests(client, expectation, config, form)
         result = Benchmark(
             model=client.connection.redact(expectation.name),
             address=client.address,
             protocol=client.protocol,
-            inputs=describe_shapes(requests[0]),
+            inputs=form.describe(requests[0]),
             batch_size=batch_size,
             latency_budget_ms=latency_budget_ms,
         )
         if earlier:
             earlier.require_comparable(result)
-        with Meter(client, expectation.name, requests, batch_size=batch_size, processes=processes) as meter:
+        with Meter(client, expectation.name, requests, form, processes=processes) as meter:
             points = _sweep(meter, loads, effort, progress)
     regressions = earlier.regressions(points, max_regression) if earlier else ()
     return result.model_copy(update={"points": tuple(points), "regressions": regressions})

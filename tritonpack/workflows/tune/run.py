@@ -43,6 +43,7 @@ def tune(
     samples: str | Path | None = None,
     shapes: Mapping[str, Sequence[int]] = {},
     batch_size: int = 1,
+    shared_memory: bool = False,
     max_instances: int = 4,
     time_limit: float = 150,
     processes: int | None = None,
@@ -81,7 +82,7 @@ def tune(
     tuner = Tuner(
         project,
         latency_budget_ms,
-        RequestForm(shapes, batch_size),
+        RequestForm(shapes, batch_size, shared_memory),
         max_instances,
         time_limit,
         processes,

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tritonpack.records import Record
 from tritonpack.repository.config import Config, schema
+from tritonpack.repository.generate import fit_cuda_graphs
 
 _INSTANCE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 _BATCH_SIZES = (1, 2, 4, *(size << shift for shift in range(14) for size in (8, 12)))
@@ -85,6 +86,4 @@ def _limit_batches(config: Config, limit: int) -> None:
     config.max_batch_size = limit
     for sample in config.model_warmup:
         sample.batch_size = min(sample.batch_size, limit)
-    graphs = config.optimization.cuda.graph_spec
-    for graph in [graph for graph in graphs if graph.batch_size > limit]:
-        graphs.remove(graph)
+    fit_cuda_graphs(config)

@@ -15,7 +15,6 @@ from tritonpack.endpoint.load.meter import Meter
 from tritonpack.endpoint.load.results import Load
 from tritonpack.endpoint.load.window import Effort
 from tritonpack.errors import TritonpackError
-from tritonpack.model.arrays import describe_shapes
 from tritonpack.progress import Event, Progress
 from tritonpack.project.file import Project
 from tritonpack.repository.config import Config
@@ -31,6 +30,8 @@ from tritonpack.workflows.tune.trial import Trial
 _FIRST, _REPEAT = Effort(0.6, 0.9, 0.05, rounds=5), Effort(1.2, 1.4, 0.03, rounds=8)
 _USUAL_SECONDS = 120
 """With less time than this, each measurement is shortened too."""
+_LEAST_PATIENCE, _BUDGETS_OF_PATIENCE = 2, 4
+"""Triton drops replies under hundreds of HTTP clients. Waiting out each timeout would take up all the time."""
 _NEARLY_FULL = 0.8
 
 
@@ -55,9 +56,7 @@ class Tuner:
         largest = largest_batch(name, config, self.project)
         limits = Limits(self.most_instances, max(smallest, self.form.batch_size), largest)
         space = search_space(config, limits, self.budget_ms)
-        with Meter(
-            client, name, requests, batch_size=self.form.batch_size, processes=self.processes
-        ) as meter:
+        with Meter(client, name, requests, self.form, processes=self.processes) as meter:
             attempt = partial(self._attempt, meter, overrides)
             search = Search(attempt, Setting.of(config), space, self.budget_ms, self.seconds)
             _require_answers(name, search.default, client.address)
@@ -66,7 +65,7 @@ class Tuner:
         changes = changes_for(chosen.setting, config, written)
         result = TunedModel(
             name=name,
-            inputs=describe_shapes(requests[0]),
+            inputs=self.form.describe(requests[0]),
             default=default,
             chosen=chosen,
             meets_budget=bool(chosen.point and chosen.point.meets(self.budget_ms)),
@@ -113,7 +112,12 @@ class Tuner:
 
     def _scaled(self, effort: Effort) -> Effort:
         share = min(1, max(1 / 4, self.seconds / _USUAL_SECONDS))
-        return replace(effort, min_seconds=share * effort.min_seconds, max_seconds=share * effort.max_seconds)
+        return replace(
+            effort,
+            min_seconds=share * effort.min_seconds,
+            max_seconds=share * effort.max_seconds,
+            patience=_LEAST_PATIENCE + _BUDGETS_OF_PATIENCE * self.budget_ms / 1000,
+        )
 
 
 def _require_answers(name: str, default: Trial, address: str) -> None:
