@@ -3,9 +3,11 @@
 Both run as whole processes with their default stopping rules. `bench` runs before and after perf_analyzer, and
 the mean of the two counts, so that a machine whose speed drifts favours neither.
 
-The model "waiting" sleeps 4 ms for each batch, as a server waits for its GPU, so the server sets the pace. The
-others run only if named: "vector" and "image" (600 KB) compute next to nothing, and "cached" is answered by
-Triton's core. With those, what each client itself spends on a request decides much of the figure.
+The model "paced" answers up to 32 requests at each tick of a 5 ms clock, like a GPU that is never left idle, so its
+true throughput is known. "waiting" sleeps 4 ms for each batch; how its clients fall into batches depends on their
+own timing, so two tools can put it into different states. The others run only if named: "vector" and "image"
+(600 KB) compute next to nothing, and "cached" is answered by Triton's core. With those, what each client itself
+spends on a request decides much of the figure.
 """
 
 import argparse
@@ -32,23 +34,30 @@ MODELS = {
     "image": (IMAGE, {}),
     "cached": (VECTOR, {"response_cache": {"enable": True}}),
 }
-WAITING_CONFIG = """backend: "python"
-max_batch_size: 64
+SLEEPERS = {"paced": (32, "-time.monotonic() % 0.005"), "waiting": (64, "0.004")}
+"""The batch limit, and the seconds that a batch sleeps."""
+SLEEPER_CONFIG = """backend: "python"
+max_batch_size: LIMIT
 input { name: "x" data_type: TYPE_FP32 dims: 16 }
 output { name: "y" data_type: TYPE_FP32 dims: 16 }
 dynamic_batching {}
 instance_group { kind: KIND_CPU }
 """
-WAITING_CODE = """import time
+SLEEPER_CODE = """import time
 import triton_python_backend_utils as triton
 
 class TritonPythonModel:
     def execute(self, requests):
-        time.sleep(0.004)
+        time.sleep(SECONDS)
         outputs = [triton.Tensor("y", request.inputs()[0].as_numpy()) for request in requests]
         return [triton.InferenceResponse([output]) for output in outputs]
 """
-CASES = [f"waiting:{protocol}:{clients}" for protocol in ("http", "grpc") for clients in (1, 16, 64)]
+CASES = [
+    f"{model}:{protocol}:{clients}"
+    for model, levels in {"paced": (1, 16, 96), "waiting": (1, 16, 64)}.items()
+    for protocol in ("http", "grpc")
+    for clients in levels
+]
 AGREEMENT, TIME_SHARE = 0.10, 1 / 3
 
 
@@ -56,9 +65,10 @@ def build_models(folder: Path) -> Path:
     for name, (graph, triton) in MODELS.items():
         onnx.save(onnx.parser.parse_model(f"{HEADER} {graph}"), folder / f"{name}.onnx")
         tritonpack.build(folder / f"{name}.onnx", folder / "models", backend="onnxruntime", triton=triton)
-    (folder / "models/waiting/1").mkdir(parents=True)
-    (folder / "models/waiting/config.pbtxt").write_text(WAITING_CONFIG)
-    (folder / "models/waiting/1/model.py").write_text(WAITING_CODE)
+    for name, (limit, seconds) in SLEEPERS.items():
+        (version := folder / "models" / name / "1").mkdir(parents=True)
+        (version.parent / "config.pbtxt").write_text(SLEEPER_CONFIG.replace("LIMIT", str(limit)))
+        (version / "model.py").write_text(SLEEPER_CODE.replace("SECONDS", seconds))
     return folder / "models"
 
 
