@@ -14,6 +14,7 @@ import shlex
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import judge
@@ -37,6 +38,7 @@ RECIPE = {
     "instance_group": [{"count": 2}],
 }
 PLAIN_ENGINE = {"precision": "fp16", "cuda_graphs": False, "split_profiles": False}
+SIDES = ("tuned", "recipe")
 GOAL_THROUGHPUT, GOAL_LATENCY = 2, 0.5
 STARTED = time.monotonic()
 
@@ -46,18 +48,32 @@ def log(event: Event) -> None:
         print(f"{time.monotonic() - STARTED:5.0f} s  {event.message}", file=sys.stderr, flush=True)
 
 
-def write_project(folder: Path, name: str, arguments: argparse.Namespace, engine: dict, **more: dict) -> Path:
-    source = str(getattr(arguments, name).resolve())
+def model_table(name: str, side: str, arguments: argparse.Namespace) -> dict:
     model = {
-        "source": source,
+        "source": str(getattr(arguments, name).resolve()),
         "backend": arguments.backend,
         "max_batch_size": MAX_BATCH_SIZE,
         "dims": DIMS[name],
     }
-    model |= {} if arguments.backend == "onnxruntime" else engine
+    if arguments.backend != "onnxruntime":
+        model |= PLAIN_ENGINE if side == "recipe" else {"precision": arguments.precision}
+    return model | ({"triton": RECIPE} if side == "recipe" else {})
+
+
+def write_project(folder: Path, models: dict) -> Path:
     folder.mkdir()
-    (folder / "tritonpack.toml").write_text(tomlkit.dumps({"models": {name: model | more}}))
+    (folder / "tritonpack.toml").write_text(tomlkit.dumps({"models": models}))
     return folder
+
+
+def fill_cache(arguments: argparse.Namespace) -> None:
+    """As one project the engines are built side by side, and still timed one at a time."""
+    models = {
+        f"{name}_{side}": model_table(name, side, arguments) for side in SIDES for name in arguments.models
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        tritonpack.build(project_dir=write_project(Path(folder) / "all", models))
+    log(Event("built"))
 
 
 def input_flags(name: str, folder: Path) -> list[str]:
@@ -79,6 +95,7 @@ def measure_project(
     with LocalTriton(tritonpack.build(project_dir=project, progress=log).repository) as server:
         address = server.http_url if arguments.protocol == "http" else server.grpc_address
 
+        @cache
         def measure(concurrency: int) -> Point:
             point = judge.measure(arguments.perf_analyzer, address, name, concurrency, *flags)
             log(Event(f"{name}, {project.name}: {summary(point)}"))
@@ -92,22 +109,26 @@ def measure_project(
 
 def compare(name: str, folder: Path, arguments: argparse.Namespace) -> bool:
     budget = arguments.latency_budget
-    ours = write_project(folder / "tuned", name, arguments, {"precision": arguments.precision})
+    ours, recipe = (
+        write_project(folder / side, {name: model_table(name, side, arguments)}) for side in SIDES
+    )
     (tuned,) = tritonpack.tune(
         latency_budget_ms=budget,
         shapes=SHAPES[name],
+        shared_memory=name == "resnet",
         protocol=arguments.protocol,
         time_limit=arguments.tune_seconds,
-        max_instances=arguments.max_instances,
         write=True,
         project_dir=ours,
         progress=log,
     ).models
-    recipe = write_project(folder / "recipe", name, arguments, PLAIN_ENGINE, triton=RECIPE)
-    start = tuned.chosen.point.concurrency
-    sides = {project.name: measure_project(project, name, start, arguments) for project in (recipe, ours)}
+    starts = {recipe: PREFERRED[-1], ours: tuned.chosen.point.concurrency}
+    sides = {
+        project.name: measure_project(project, name, start, arguments) for project, start in starts.items()
+    }
 
-    print(f"\n{name} over {arguments.protocol}, p95 within {budget:g} ms; tuned to {tuned.chosen.setting}")
+    print(f"\n{name} over {arguments.protocol}, p95 within {budget:g} ms")
+    print(f"Tuned in {tuned.seconds:.0f} s to {tuned.chosen.setting}")
     print_table(
         ["repository", "one client p50 ms", "one client p95 ms", "best"],
         (
@@ -138,8 +159,7 @@ def main() -> int:
     parser.add_argument("--precision", default="auto", help="of the tuned side")
     parser.add_argument("--latency-budget", type=float, default=10, metavar="MS")
     parser.add_argument("--protocol", choices=["http", "grpc"], default="grpc")
-    parser.add_argument("--tune-seconds", type=float, default=120, help="for each model")
-    parser.add_argument("--max-instances", type=int, default=4)
+    parser.add_argument("--tune-seconds", type=float, default=150, help="for each model")
     parser.add_argument(
         "--window-ms", type=int, default=1000, help="each point is measured for three of these"
     )
@@ -147,6 +167,7 @@ def main() -> int:
     judge.add_flag(parser)
     arguments = parser.parse_args()
     arguments.perf_analyzer = judge.find(arguments.perf_analyzer)
+    fill_cache(arguments)
     met = []
     for name in arguments.models:
         with tempfile.TemporaryDirectory() as folder:

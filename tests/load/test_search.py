@@ -2,7 +2,9 @@
 
 import itertools
 import random
+from functools import partial
 
+import numpy as np
 import pytest
 
 from tritonpack.endpoint.load.capacity import find_capacity, usual_clients
@@ -66,6 +68,61 @@ def test_it_comes_close_to_an_exhaustive_sweep_with_a_fraction_of_the_settings(s
     search, chosen = run(attempt)
     assert chosen.point.throughput >= 0.95 * max(one.throughput for one in points if one.meets(BUDGET))
     assert len(search.trials) <= len(settings) / 4
+
+
+def one_gpu(milliseconds, host_ms):
+    """Instances take turns on a GPU, whose time for a batch is as measured on an H200, and spend `host_ms` on
+    each item. Batches stay full only behind a long delay, and with just the clients that fill them."""
+
+    def measure(setting, clients):
+        in_step = setting.queue_delay_us >= 1000 and clients == setting.items_that_fill
+        batch = clients / setting.instances if in_step else max(1, clients / (setting.instances + 1))
+        batch = min(batch, setting.max_batch_size)
+        turn = np.interp(batch, *zip(*milliseconds.items(), strict=True)) + 0.22
+        cycle = max(turn * min(setting.instances, clients), turn + host_ms * batch)
+        rate = batch * min(setting.instances, clients) / cycle
+        p95_ms = clients / rate * (1.05 if in_step else 1.15)
+        return Point(concurrency=clients, throughput=1000 * rate, p95_ms=p95_ms, mean_batch_size=batch)
+
+    def attempt(setting, clients, to_beat, is_repeat):
+        point = find_capacity(partial(measure, setting), 10, clients, to_beat, setting.items_that_fill)
+        return Trial(setting=setting, point=point)
+
+    return measure, attempt
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        (
+            {1: 0.56, 8: 1.4, 16: 1.45, 20: 1.63, 24: 2.15, 32: 2.46, 40: 3, 44: 3.12, 48: 3.72, 64: 4.28},
+            0.11,
+        ),
+        ({1: 0.32, 8: 0.92, 16: 1.18, 24: 1.47, 32: 1.69, 64: 3}, 0.36),
+    ],
+    ids=["BERT-base", "ResNet-50"],
+)
+def test_full_batches_on_a_gpu_are_found_within_the_settings_that_there_is_time_for(model):
+    measure, attempt = one_gpu(*model)
+    config = parse_config(b"max_batch_size: 64 dynamic_batching {} instance_group { count: 2 }", "")
+    space = search_space(config, Limits(8, 1, 64), 10)
+    search = Search(attempt, Setting.of(config), space, 10, 600)
+    search.explore()
+    settings = (
+        Setting(instances=count, max_batch_size=size, queue_delay_us=1500)
+        for count in range(1, 9)
+        for size in range(1, 65)
+    )
+    points = (measure(one, one.items_that_fill) for one in settings)
+    best = max(one.throughput for one in points if one.meets(10))
+    assert max(one.throughput(10) for one in list(search.trials.values())[:13]) >= 0.95 * best
+
+
+def test_many_instances_are_tried_only_while_more_have_paid():
+    space = search_space(CONFIG, Limits(32, 1, 32), BUDGET)
+    for useful, most_tried in ((1, 4), (3, 6), (8, 16)):
+        search, _ = run(fixed(lambda setting, _, useful=useful: min(useful, setting.instances)), space=space)
+        assert max(setting.instances for setting in search.trials) == most_tried
 
 
 def test_a_gain_that_does_not_repeat_keeps_the_default():
@@ -149,7 +206,7 @@ def test_a_second_instance_that_pays_only_with_a_delay_is_found():
 
 
 def noisy(throughput, seed):
-    """Each measurement is off by about a tenth, as on a shared machine."""
+    """Each measurement is off by about a tenth, as on a shared machine. 64 clients in 20 ms make 3,200 a second."""
     noise = random.Random(seed)
 
     def attempt(setting, *_):
@@ -163,14 +220,14 @@ def noisy(throughput, seed):
 def test_noise_seldom_hides_a_gain():
     def throughput(setting):
         gain = 1.2 if setting.instances == 2 and setting.queue_delay_us > 1000 else 1
-        return 100 * gain * min(1, setting.max_batch_size / 24) ** 0.3
+        return 3200 * gain * min(1, setting.max_batch_size / 24) ** 0.3
 
     found = [throughput(run(noisy(throughput, seed))[1].setting) for seed in range(100)]
-    assert sum(one > 0.95 * 120 for one in found) >= 80
+    assert sum(one > 0.95 * 1.2 * 3200 for one in found) >= 80
 
 
 def test_noise_seldom_passes_for_a_gain():
-    assert sum(run(noisy(lambda _: 100, seed))[1].setting != DEFAULT for seed in range(100)) <= 12
+    assert sum(run(noisy(lambda _: 3200, seed))[1].setting != DEFAULT for seed in range(500)) <= 60
 
 
 def test_a_quiet_server_needs_two_repeats():

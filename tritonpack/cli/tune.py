@@ -29,7 +29,7 @@ def tune(
     backend: Annotated[
         Literal["tensorrt", "tensorrt-rtx", "onnxruntime"] | None, Option(help="Build with this backend.")
     ] = None,
-    max_instances: Annotated[int, Option(min=1, metavar="N", help="Try no more instances than this.")] = 4,
+    max_instances: Annotated[int, Option(min=1, metavar="N", help="Try no more instances than this.")] = 8,
     time_limit: Annotated[float, Option(metavar="SECONDS", help="About how long each model may take.")] = 150,
     samples: bench.Samples = None,
     shapes: bench.Shapes = None,

@@ -44,7 +44,7 @@ def tune(
     shapes: Mapping[str, Sequence[int]] = {},
     batch_size: int = 1,
     shared_memory: bool = False,
-    max_instances: int = 4,
+    max_instances: int = 8,
     time_limit: float = 150,
     processes: int | None = None,
     wait: float = 0,

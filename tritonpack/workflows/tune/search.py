@@ -1,11 +1,10 @@
 """Walk from the default setting to better ones."""
 
-import itertools
 import time
 from statistics import median
 
 from tritonpack.workflows.tune.race import FEWEST_ROUNDS, Race
-from tritonpack.workflows.tune.setting import Setting, Space
+from tritonpack.workflows.tune.setting import Setting, Space, delays_within, round_size
 from tritonpack.workflows.tune.trial import Attempt, Trial
 
 _MOST_ROUNDS = 3
@@ -13,8 +12,7 @@ _BETTER, _WORSE = 1.02, 0.95
 _CLOSE = 0.92
 _NOISY, _MOST_NOISE = 0.05, 0.15
 _FULL = 0.9
-_REACH = 2.5
-"""With no delay, clients take turns in two groups; a delay can join them into batches about twice the size."""
+_FEW_INSTANCES = 4
 
 
 class Search:
@@ -30,11 +28,10 @@ class Search:
     def explore(self) -> None:
         for _ in range(_MOST_ROUNDS):
             before = self.leader
-            for name, values in self._space.items():
-                here = getattr(self.leader.setting, name)
-                if not self._walk(name, [value for value in values if value > here]):
-                    self._walk(name, [value for value in reversed(values) if value < here])
-            self._try_long_delays()
+            self._walk_both_ways("instances")
+            self._fill_batches()
+            self._walk_both_ways("queue_delay_us")
+            self._walk_both_ways("max_batch_size")
             if self.leader is before:
                 return
 
@@ -53,6 +50,11 @@ class Search:
         close = [one for one in self.trials.values() if self._throughput(one) > bar]
         return sorted(close, key=lambda one: (one is self.leader, self._throughput(one)), reverse=True)
 
+    def _walk_both_ways(self, name: str) -> None:
+        here, values = getattr(self.leader.setting, name), self._space[name]
+        if not self._walk(name, [value for value in values if value > here]):
+            self._walk(name, [value for value in reversed(values) if value < here])
+
     def _walk(self, name: str, values: list[int]) -> bool:
         """Go on along one axis until it is clearly downhill. Returns whether the leader changed."""
         before = self.leader
@@ -63,19 +65,20 @@ class Search:
                 break
         return self.leader is not before
 
-    def _try_long_delays(self) -> None:
-        """A delay pays where it lets every instance fill its batches, a pair that no step along one axis finds."""
-        setting, point, delays = self.leader.setting, self.leader.point, self._space["queue_delay_us"]
-        if not (point and point.mean_batch_size):
+    def _fill_batches(self) -> None:
+        """Share the items that the budget holds in flight (Little's law) among the instances, with the delay
+        that lets each fill its batch. No step along one axis finds that."""
+        if len(self._space["queue_delay_us"]) == 1:
             return
-        reach = _REACH * point.mean_batch_size
-        steps = [{"max_batch_size": one} for one in self._space["max_batch_size"] if 1 < one <= reach][-1:]
-        counts = [one for one in self._space["instances"] if one > setting.instances][:1]
-        counts += sorted({one.setting.instances for one in self._contenders()} - {setting.instances})
-        steps += [{"instances": count} for count in counts]
-        for step, delay in itertools.product(steps, delays[len(delays) // 2 :]):
-            if not self._cannot_matter(pair := setting.model_copy(update={**step, "queue_delay_us": delay})):
-                self._challenge(pair)
+        counts, sizes = self._space["instances"], self._space["max_batch_size"]
+        before, delay = None, delays_within(self._budget_ms)[-1]
+        while before is not self.leader and self._throughput(self.leader):
+            before, in_flight = self.leader, self._throughput(self.leader) * self._budget_ms / 1000
+            here = counts.index(before.setting.instances)
+            as_good = [one.setting.instances for one in self._contenders()]
+            for count in dict.fromkeys([*counts[max(0, here - 1) : here + 2], *as_good]):
+                size = min(max(sizes[0], round_size(in_flight / count)), sizes[-1])
+                self._challenge(Setting(instances=count, max_batch_size=size, queue_delay_us=delay))
 
     def _challenge(self, setting: Setting) -> Trial | None:
         if setting not in self.trials:
@@ -91,6 +94,8 @@ class Search:
     def _cannot_matter(self, setting: Setting) -> bool:
         """What the leader's batches already show about a neighbour."""
         leader, point = self.leader.setting, self.leader.point
+        if setting.instances > max(_FEW_INSTANCES, 2 * leader.instances):
+            return True
         if not (point and point.mean_batch_size and point.meets(self._budget_ms)):
             return False
         if setting.queue_delay_us > leader.queue_delay_us:

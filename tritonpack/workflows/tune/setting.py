@@ -1,14 +1,15 @@
 """The three values that are tuned, and which of them a model may take."""
 
+import math
 from dataclasses import dataclass
 
 from tritonpack.records import Record
 from tritonpack.repository.config import Config, schema
 from tritonpack.repository.generate import fit_cuda_graphs
 
-_INSTANCE_COUNTS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+_INSTANCE_COUNTS = (1, 2, 3, 4, 5, 6, 8, 12, 16, 24, 32)
 _BATCH_SIZES = (1, 2, 4, *(size << shift for shift in range(14) for size in (8, 12)))
-_DELAY_SHARES = (0, 0.02, 0.08, 0.2)
+_DELAY_SHARES = (0, 0.02, 0.08, 0.15)
 """Of the latency budget."""
 
 
@@ -67,12 +68,22 @@ def search_space(config: Config, limits: Limits, budget_ms: float) -> Space:
     if len(config.instance_group) <= 1:
         space["instances"] = [count for count in _INSTANCE_COUNTS if count <= limits.most_instances]
     if config.HasField("dynamic_batching") and config.max_batch_size > 1:
-        space["queue_delay_us"] = [int(float(f"{1000 * budget_ms * share:.2g}")) for share in _DELAY_SHARES]
+        space["queue_delay_us"] = delays_within(budget_ms)
         space["max_batch_size"] = [
             size for size in _BATCH_SIZES if limits.smallest_batch <= size <= limits.largest_batch
         ]
     default = Setting.of(config)
     return {name: sorted({*values, getattr(default, name)}) for name, values in space.items()}
+
+
+def delays_within(budget_ms: float) -> list[int]:
+    return [int(float(f"{1000 * budget_ms * share:.2g}")) for share in _DELAY_SHARES]
+
+
+def round_size(items: float) -> int:
+    """The nearest of 1 to 8, 10, 12, 16, 20, 24 and so on to 64, and then of eight sizes in each doubling."""
+    step = 1 if items < 8 else 2 if items < 12 else max(4, 2 ** int(math.log2(items)) // 8)
+    return step * round(items / step)
 
 
 def _limit_batches(config: Config, limit: int) -> None:

@@ -135,6 +135,8 @@ def _notes(search: Search, chosen: Trial, config: Config, limits: Limits, capped
         yield "the search ran out of time; raise --time-limit to try more settings"
     if point and point.client_limited:
         yield "the client was the limit, which hides differences; raise --processes or free some cores"
+    if search.default.setting.instances < setting.instances == limits.most_instances:
+        yield f"no more than {setting.instances} instances were tried; raise --max-instances"
     if setting.max_batch_size < config.max_batch_size:
         yield f"the server will refuse a request of more than {setting.max_batch_size} items"
     if setting.queue_delay_us:
