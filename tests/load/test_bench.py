@@ -2,7 +2,9 @@ import csv
 import itertools
 import json
 import threading
+import time
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -144,7 +146,7 @@ def test_a_request_that_hangs_is_an_error(server):
     assert point.first_error == "the server did not answer within 2 s"
 
 
-def test_a_lost_reply_is_waited_for_only_as_long_as_the_effort_allows(server):
+def test_a_lost_reply_is_waited_for_only_a_little_longer_than_the_others(server):
     release = threading.Event()
 
     def hang(number, _):
@@ -155,10 +157,24 @@ def test_a_lost_reply_is_waited_for_only_as_long_as_the_effort_allows(server):
         HttpClient(url, Connection()) as client,
         Meter(client, "double", [ROW]) as meter,
     ):
-        first, second = (meter.measure(Load(concurrency=2), Effort(0.15, 0.15, patience=2)) for _ in range(2))
+        first, second = (
+            meter.measure(Load(concurrency=2), Effort(0.15, 0.15, awaits_timeouts=False)) for _ in range(2)
+        )
         release.set()
-    assert (first.errors, first.first_error) == (1, "no answer came within 2 s of the load's end")
+    assert first.errors == 1
+    assert "of the load's end" in first.first_error
     assert second.errors == 0 < second.requests
+
+
+def test_a_slow_model_is_not_taken_for_one_that_loses_replies(server):
+    with (
+        meddling(server, lambda *_: time.sleep(2.6)) as url,
+        HttpClient(url, Connection()) as client,
+        Meter(client, "double", [ROW]) as meter,
+    ):
+        point = meter.measure(Load(concurrency=1), replace(BRIEF, awaits_timeouts=False))
+    assert point.errors == 0
+    assert point.p95_ms > 2600
 
 
 def test_a_gateway_that_closes_connections_and_hides_all_but_inference(server):

@@ -161,7 +161,7 @@ def test_a_setting_that_does_not_load_ends_its_axis():
 
     search, chosen = run(attempt)
     assert chosen.setting.instances == 2
-    assert max(setting.instances for setting in search.trials) == 3
+    assert [setting.instances for setting in search.trials if setting.instances > 2] == [3]
 
 
 def test_no_time_means_the_default():

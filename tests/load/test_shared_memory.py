@@ -99,6 +99,27 @@ def test_a_machine_without_shared_memory(server, client, monkeypatch, tmp_path):
     assert error.problem == "cannot share the inputs: No such file or directory"
 
 
+def test_requests_that_timed_out_in_the_queue_do_not_keep_the_region(server, client):
+    result = tritonpack.bench(server.http_url, model="sleepy", timeout=0.5, **BRIEF | {"concurrency": 30})
+    assert result.points[0].errors
+    assert regions(client) == []
+
+
+def test_a_region_that_cannot_be_freed_is_named(server, client):
+    def answer(request, body):
+        return (
+            (403, {}, b"")
+            if request.path.endswith("/unregister")
+            else forward(server.http_port, request, body)
+        )
+
+    events = []
+    with http_server(answer) as url:
+        assert tritonpack.bench(url, model="double", progress=events.append, **BRIEF).ok
+    (warning,) = (event.message for event in events if event.warning)
+    client.request(*warning.split()[-2:])
+
+
 def test_an_interrupt_with_requests_in_the_queue_frees_the_region(server, client):
     def answered():
         return client.get_json("/v2/models/sleepy/stats")["model_stats"][0]["inference_count"]

@@ -242,7 +242,7 @@ def _print_problems(result: "Benchmark") -> None:
         hint(f"warning: {caution}")
     problems = {
         f"at {point.label}, {point.errors:,} requests failed; the first: {point.first_error}": (
-            "lower the load, or correct what the server reports"
+            "check that the server still runs, lower the load, or correct what the server reports"
         )
         for point in result.points
         if point.errors

@@ -29,7 +29,9 @@ def tune(
     backend: Annotated[
         Literal["tensorrt", "tensorrt-rtx", "onnxruntime"] | None, Option(help="Build with this backend.")
     ] = None,
-    max_instances: Annotated[int, Option(min=1, metavar="N", help="Try no more instances than this.")] = 8,
+    max_instances: Annotated[
+        int, Option(min=1, metavar="N", help="Raise the count no higher than this.")
+    ] = 8,
     time_limit: Annotated[float, Option(metavar="SECONDS", help="About how long each model may take.")] = 150,
     samples: bench.Samples = None,
     shapes: bench.Shapes = None,
@@ -100,7 +102,7 @@ def _print_model(model: "TunedModel", budget_ms: float) -> None:
     print_table(headers, ([name, *_cells(trial)] for name, trial in rows.items()))
     before, after = model.default.point, model.chosen.point
     if not model.lines:
-        say(f"Keep the default: none of the {len(model.trials)} settings tried is clearly better")
+        say(f"Keep the default: no other setting is clearly better ({len(model.trials) - 1} tried)")
     elif before and after and before.meets(budget_ms):
         say(f"{after.throughput / before.throughput:.2f} times the default's throughput:\n\n{model.lines}\n")
     else:

@@ -18,10 +18,12 @@ from tritonpack.endpoint.load.server_counts import means_between, read_counts
 from tritonpack.endpoint.load.shared_inputs import shared_inputs
 from tritonpack.endpoint.load.window import Effort, Window
 from tritonpack.model.arrays import Arrays
+from tritonpack.progress import Progress, silent
 
 _LOOKS_PER_MINIMUM = 5
 _WARM_UP_ROUNDS = 2
 _BUSY_PROCESS, _BUSY_MACHINE, _LARGE_SHARE = 0.85, 90, 1 / 3
+_LEAST_PATIENCE, _PATIENCE_FACTOR = 2, 4
 _ONE_ITEM = RequestForm()
 
 
@@ -36,10 +38,12 @@ class Meter:
         form: RequestForm = _ONE_ITEM,
         *,
         processes: int | None = None,
+        progress: Progress = silent,
     ) -> None:
         self._client, self._model, self._batch_size = client, model, form.batch_size
         with ExitStack() as stack:
-            places = stack.enter_context(shared_inputs(client, model, requests)) if form.shared_memory else []
+            sharing = shared_inputs(client, model, requests, progress)
+            places = stack.enter_context(sharing) if form.shared_memory else []
             self._senders = Senders(route_for(client, model, requests, places), processes)
             stack.callback(self._senders.close)
             self._opened = stack.pop_all()
@@ -65,7 +69,8 @@ class Meter:
             **means_between(counts, read_counts(self._client, self._model)),
         }
         # The slowest requests are those still in flight, so they count for latency and errors.
-        window.add(self._senders.report(stop=True, patience=effort.patience), perf_counter())
+        patience = None if effort.awaits_timeouts else _patience(warm_up, window)
+        window.add(self._senders.report(stop=True, patience=patience), perf_counter())
         return Point.model_validate(load.model_dump() | under_load | self._outcomes(warm_up, window))
 
     def close(self) -> None:
@@ -110,6 +115,11 @@ class Meter:
             "first_error": self._client.failure("rejected", reason).problem,
             **{f"p{rank}_ms": window.percentile_ms(rank) for rank in (50, 95, 99)},
         }
+
+
+def _patience(*windows: Window) -> float | None:
+    slowest = [float(window.latencies.max()) for window in windows if len(window.latencies)]
+    return _LEAST_PATIENCE + _PATIENCE_FACTOR * max(slowest) if slowest else None
 
 
 def _is_client_limited(cpu_shares: list[float], machine_percent: float) -> bool:

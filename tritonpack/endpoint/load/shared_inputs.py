@@ -3,7 +3,8 @@
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -14,9 +15,11 @@ from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.endpoint.readiness import keep_trying
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Arrays, to_wire
+from tritonpack.progress import Event, Progress, silent
 
 _FOLDER = Path("/dev/shm")
 _ALIGNMENT = 64
+_DRAIN_SECONDS = 15
 _FIX = (
     "run on the server's machine as its user, with the same /dev/shm (--ipc=host for a container), "
     "or leave out --shared-memory"
@@ -25,7 +28,7 @@ _FIX = (
 
 @contextmanager
 def shared_inputs(
-    client: HttpClient | GrpcClient, model: str, requests: Sequence[Arrays]
+    client: HttpClient | GrpcClient, model: str, requests: Sequence[Arrays], progress: Progress = silent
 ) -> Iterator[list[Places]]:
     """Where each request's inputs lie. The file goes once the server has mapped it, so a kill leaves none."""
     try:
@@ -38,10 +41,19 @@ def shared_inputs(
     try:
         yield places
     finally:
-        # A server that is gone or refuses has nothing to add to the result, or to the error on its way up.
-        with suppress(EndpointError):
-            client.infer(model, requests[0])  # it queues behind the requests that still read the region
-            keep_trying(lambda: _release(client, region), time.monotonic() + client.connection.timeout)
+        is_held, deadline = True, time.monotonic() + _DRAIN_SECONDS
+        try:
+            keep_trying(partial(_drain, client, model, requests[0]), deadline)
+            keep_trying(partial(_release, client, region), deadline)
+            is_held = False
+        except EndpointError as error:
+            is_held = error.kind != "refused"  # a server that is gone holds nothing
+        finally:
+            if is_held:
+                fix = f"POST /v2/systemsharedmemory/region/{region}/unregister"
+                progress(
+                    Event(f"the server still holds the shared inputs; free them with  {fix}", warning=True)
+                )
 
 
 def _append(file: IO[bytes], inputs: Arrays) -> Places:
@@ -60,6 +72,15 @@ def _register(client: HttpClient | GrpcClient, region: str, size: int) -> None:
     except EndpointError as error:
         problem = f"the server cannot use our shared memory: {error.problem}"
         raise client.failure(error.kind, problem, fix=_FIX) from error
+
+
+def _drain(client: HttpClient | GrpcClient, model: str, inputs: Arrays) -> None:
+    """One more request queues behind those that still read the region."""
+    try:
+        client.infer(model, inputs)
+    except EndpointError as error:
+        if error.kind == "timeout":
+            raise
 
 
 def _release(client: HttpClient | GrpcClient, region: str) -> None:

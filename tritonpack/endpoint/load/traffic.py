@@ -47,7 +47,7 @@ class Traffic:
         self._stopped.set()
         while self._tasks and (await asyncio.wait(self._tasks, timeout=patience))[1]:
             for lane in list(self._busy_since):
-                lane.close(RequestFailedError(f"no answer came within {patience:g} s of the load's end"))
+                lane.close(RequestFailedError(f"no answer came within {patience:.0f} s of the load's end"))
         await asyncio.gather(*self._tasks)
         while self._idle:
             self._idle.pop().close()

@@ -26,8 +26,8 @@ class Effort:
     precision: float = 0.04
     rounds: int = 1
     """Answers for each client. A slow model gets more time for them: as long as one request may take."""
-    patience: float | None = None
-    """Seconds to wait for the requests in flight at the end. By default, until they time out."""
+    awaits_timeouts: bool = True
+    """Otherwise a request in flight at the end is given up once it is far slower than any that was answered."""
 
 
 class Window:

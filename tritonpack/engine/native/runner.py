@@ -157,7 +157,7 @@ class Runner:
         outputs = self.enqueue(launch)
         if launch.growing:
             return Repeats([], False)
-        graph, answers = self.record(launch) if has_graph else None, {}
+        graph, answers = self.record(launch, upload=False) if has_graph else None, {}
         ways: list[Callable[[], object]] = [partial(self.enqueue, launch)]
         for work in [*ways, graph.launch] if graph else ways:
             for _ in range(_REPEATS):

@@ -78,7 +78,7 @@ def bench(
         )
         if earlier:
             earlier.require_comparable(result)
-        with Meter(client, expectation.name, requests, form, processes=processes) as meter:
+        with Meter(client, expectation.name, requests, form, processes=processes, progress=progress) as meter:
             points = _sweep(meter, loads, effort, progress)
     regressions = earlier.regressions(points, max_regression) if earlier else ()
     return result.model_copy(update={"points": tuple(points), "regressions": regressions})

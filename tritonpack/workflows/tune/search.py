@@ -82,7 +82,7 @@ class Search:
 
     def _challenge(self, setting: Setting) -> Trial | None:
         if setting not in self.trials:
-            if self._is_time_to_confirm():
+            if self._is_too_many(setting.instances) or self._is_time_to_confirm():
                 return None
             clients = (self.leader.point and self.leader.point.concurrency) or 1
             to_beat = _WORSE * self._throughput(self.leader)
@@ -91,11 +91,15 @@ class Search:
             self.leader = self.trials[setting]
         return self.trials[setting]
 
+    def _is_too_many(self, count: int) -> bool:
+        """Far more instances than have paid so far, or as many as once failed to load."""
+        now = self.leader.setting.instances
+        failed = (one.setting.instances for one in self.trials.values() if one.failure)
+        return count > max(_FEW_INSTANCES, 2 * now) or any(now < one <= count for one in failed)
+
     def _cannot_matter(self, setting: Setting) -> bool:
         """What the leader's batches already show about a neighbour."""
         leader, point = self.leader.setting, self.leader.point
-        if setting.instances > max(_FEW_INSTANCES, 2 * leader.instances):
-            return True
         if not (point and point.mean_batch_size and point.meets(self._budget_ms)):
             return False
         if setting.queue_delay_us > leader.queue_delay_us:

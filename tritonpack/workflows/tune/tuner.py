@@ -30,8 +30,6 @@ from tritonpack.workflows.tune.trial import Trial
 _FIRST, _REPEAT = Effort(0.6, 0.9, 0.05, rounds=5), Effort(1.2, 1.4, 0.03, rounds=8)
 _USUAL_SECONDS = 120
 """With less time than this, each measurement is shortened too."""
-_LEAST_PATIENCE, _BUDGETS_OF_PATIENCE = 2, 4
-"""Triton drops replies under hundreds of HTTP clients. Waiting out each timeout would take up all the time."""
 _NEARLY_FULL = 0.8
 
 
@@ -56,7 +54,9 @@ class Tuner:
         largest = largest_batch(name, config, self.project)
         limits = Limits(self.most_instances, max(smallest, self.form.batch_size), largest)
         space = search_space(config, limits, self.budget_ms)
-        with Meter(client, name, requests, self.form, processes=self.processes) as meter:
+        with Meter(
+            client, name, requests, self.form, processes=self.processes, progress=self.progress
+        ) as meter:
             attempt = partial(self._attempt, meter, overrides)
             search = Search(attempt, Setting.of(config), space, self.budget_ms, self.seconds)
             _require_answers(name, search.default, client.address)
@@ -116,7 +116,7 @@ class Tuner:
             effort,
             min_seconds=share * effort.min_seconds,
             max_seconds=share * effort.max_seconds,
-            patience=_LEAST_PATIENCE + _BUDGETS_OF_PATIENCE * self.budget_ms / 1000,
+            awaits_timeouts=False,  # Triton drops replies under hundreds of HTTP clients
         )
 
 
