@@ -80,6 +80,14 @@ def test_it_listens_on_loopback_and_leaves_no_process(tmp_path, stop):
     wait_until(lambda: all(not one.is_running() or one.status() == psutil.STATUS_ZOMBIE for one in family))
 
 
+def test_a_server_that_is_killed_is_not_blamed_on_its_log(tmp_path):
+    build_graph(tmp_path, scale(2))
+    with serving(tmp_path / "repo") as server:
+        (triton,) = psutil.Process(server._guard.pid).children()
+        triton.kill()
+        assert refusal(server.wait).problem == "Triton stopped: it was killed"
+
+
 def test_a_model_that_cannot_load_gives_tritons_reason(tmp_path):
     model = build_graph(tmp_path, scale(2)).path
     (model / "1" / "model.onnx").write_bytes(b"garbage")

@@ -40,7 +40,7 @@ def main(scratch: Path, command: list[str]) -> int:
     for region in Path("/dev/shm").glob(f"{scratch.name}*"):
         region.unlink(missing_ok=True)
     shutil.rmtree(scratch, ignore_errors=True)
-    return status
+    return status if status >= 0 else 128 - status  # as a shell reports a signal
 
 
 if __name__ == "__main__":

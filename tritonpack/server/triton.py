@@ -19,6 +19,7 @@ from tritonpack.server.installation import SCRATCH_VARIABLE, server_environment,
 
 ControlMode = Literal["none", "poll", "explicit"]
 
+_KILLED = 128 + 9
 _SAID_ANYWAY = re.compile("CudaDriverHelper|ERROR: Failed to create instance")
 
 
@@ -131,6 +132,9 @@ class LocalTriton:
 
     def _failure(self, what: str) -> TritonpackError:
         self._reader.join(2)
+        if self._guard.returncode == _KILLED:
+            fix = "see whether the machine ran out of memory, or what else sent SIGKILL"
+            return TritonpackError(f"Triton {what}: it was killed", where=self.repository, fix=fix)
         logged = re.findall(r"^(?:E\d{4} [^\]]*\] |error: )(.*)", self.log, flags=re.MULTILINE)
         errors = [without_stack(line.strip('"').replace("\\n", "\n")) for line in logged]
         reasons = [line for line in dict.fromkeys(errors) if not _SAID_ANYWAY.match(line)]
