@@ -1,7 +1,7 @@
 """`tritonpack tune` beside an exhaustive sweep of the same settings: how long it takes, and how close it comes.
 
 The sweep loads every setting and finds its best concurrency. The highest of many noisy figures is too high, so
-its leaders and each run's choice are then measured ten times more, in turn, and those means are compared.
+its leaders and each run's choice are then measured twenty times more, in turn, and those means are compared.
 
 The model is a stack of dense layers whose weights outgrow the CPU's caches, so that batching matters as on a GPU.
 """
@@ -36,7 +36,7 @@ PROJECT = (
     f'[models.dense]\nsource = "dense.onnx"\nbackend = "onnxruntime"\nmax_batch_size = {MAX_BATCH_SIZE}\n'
 )
 SWEEP, REMATCH = Effort(0.4, 0.6, 0.05), Effort(1.4, 1.4, 0.03)
-LEADERS, REMATCHES = 3, 10
+LEADERS, REMATCHES = 3, 20
 GOAL_SECONDS, GOAL_SHARE = 180, 0.95
 
 
