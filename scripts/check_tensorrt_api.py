@@ -10,6 +10,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tritonpack.server.installation import find_installation
+
 ROOT = Path(__file__).parents[1]
 VERSIONS = ("10.13", "11.4")
 ADAPTER = "tritonpack/engine/native"
@@ -38,22 +40,14 @@ def run(*command: object, folder: Path) -> str:
 
 def write_stubs(version: str, folder: Path) -> None:
     package = f"tensorrt-cu13-bindings=={version}.*"
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        "--only-binary=:all:",
-        "--no-deps",
-        "--target=.",
-        package,
-        folder=folder,
-    )
+    python = find_installation().python  # 3.12, as in NVIDIA's images; TensorRT 10 has no bindings for 3.14
+    flags = ["--only-binary=:all:", "--no-deps", "--target=."]
+    run(python, "-m", "pip", "install", *flags, package, "pybind11-stubgen>=3.1", folder=folder)
     (folder / "null.c").write_text("".join(f"void *{symbol}(void) {{ return 0; }}\n" for symbol in SYMBOLS))
     for library in LIBRARIES:
         name = f"lib{library}.so.{version.partition('.')[0]}"
         run("cc", "-shared", "-fPIC", f"-Wl,-soname,{name}", "-o", name, "null.c", folder=folder)
-    run(sys.executable, "-c", WRITE_STUBS, folder=folder)
+    run(python, "-c", WRITE_STUBS, folder=folder)
     stub = next(path for path in (folder / "generated").rglob("*.pyi") if "class Builder" in path.read_text())
     text = re.sub(r"\bin:", "in_:", stub.read_text())
     text = re.sub(r"(def add_scale_nd\(self), .*\) ->", r"\1, *arguments) ->", text)

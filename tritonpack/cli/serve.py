@@ -3,12 +3,20 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import tritonpack
 from tritonpack.cli.completion import target_names
 from tritonpack.cli.options import AsJson, EndpointUrl, Plugins, ProjectDir, VersionCompatible
 from tritonpack.cli.output import hint, say
+
+
+def _install(wanted: bool) -> None:
+    if wanted:
+        from tritonpack.server.installation import find_installation
+
+        say(str(find_installation(lambda event: hint(event.message)).python))
+        raise Exit
 
 
 def serve(
@@ -31,6 +39,15 @@ def serve(
     ] = 15,
     plugins: Plugins = None,
     version_compatible: VersionCompatible = False,
+    install: Annotated[
+        bool,
+        Option(
+            "--install",
+            callback=_install,
+            is_eager=True,
+            help="Only install the server, and print the path of its Python.",
+        ),
+    ] = False,
     endpoint_url: EndpointUrl = None,
     project_dir: ProjectDir = Path(),
     as_json: AsJson = False,

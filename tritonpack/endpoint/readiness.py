@@ -2,14 +2,11 @@
 
 import time
 from collections.abc import Callable
-from typing import TypeVar
 
 from tritonpack.endpoint.client import Client
 from tritonpack.endpoint.failures import EndpointError
 from tritonpack.repository.config import Config, schema
 from tritonpack.store.configs import MARK_PARAMETER
-
-ResultT = TypeVar("ResultT")
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
 
@@ -39,7 +36,7 @@ def failure_reasons(client: Client, model: str | None = None, version: str = "")
     return f": {'; '.join(troubled[:5])}" if troubled else ""
 
 
-def keep_trying(attempt: Callable[[], ResultT], deadline: float) -> ResultT:
+def keep_trying[ResultT](attempt: Callable[[], ResultT], deadline: float) -> ResultT:
     """Repeat while the failure could be that of a server on its way up. `deadline` is on the monotonic clock."""
     started = time.monotonic()
     while True:

@@ -119,7 +119,7 @@ def _from_json(tensors: list[dict[str, Any]]) -> Arrays:
     arrays = {}
     for tensor in tensors:
         name, array = str(tensor["name"]), np.array(tensor["data"])
-        shape = tensor.get("shape", array.shape)
+        shape: Any = tensor.get("shape", array.shape)
         if not all(type(size) is int for size in shape):
             raise TritonpackError(
                 f'the shape of "{name}" is {shape}', fix="write whole numbers, with no quotes or point"

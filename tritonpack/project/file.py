@@ -5,7 +5,7 @@ import tomllib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, Field, StringConstraints, ValidationError
 from pydantic_core import ErrorDetails
@@ -26,7 +26,6 @@ _DEEP_KEY = re.compile(rf"(?m)(?:^|[{{,])[ \t\[]*+(?:{_KEY_PART}){{{MAX_DEPTH}}}
 """tomllib's time and memory grow with the square of a dotted key's parts."""
 
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9._-]*$", max_length=200)]
-SettingsT = TypeVar("SettingsT", bound=Settings)
 
 _QUOTES = "put the value in quotes"
 _FIXES = {
@@ -111,7 +110,7 @@ def find_target(name: str, folder: Path | str = ".") -> tuple[Project, Target] |
     return (project, project.targets[name]) if name in project.targets else None
 
 
-def validate(
+def validate[SettingsT: Settings](
     kind: type[SettingsT], fields: object, *, where: object = "", folder: Path = Path()
 ) -> SettingsT:
     """Settings from plain values, with paths taken from `folder`."""

@@ -3,7 +3,7 @@
 import sys
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from google.protobuf import text_format
 
@@ -41,7 +41,7 @@ schema = _import_schema()
 CONFIG = "config.pbtxt"
 MAX_CONFIG_BYTES = 4 * 2**20
 
-Config: TypeAlias = Any
+type Config = Any
 """A `ModelConfig` message. tritonclient ships no types for it."""
 
 

@@ -1,60 +1,125 @@
-"""The Triton server inside the nvidia-pytriton wheel, and what it needs around it."""
+"""Where the Triton server of the nvidia-pytriton wheel is installed.
 
+Its Python backend needs NumPy 1, which ends at Python 3.12. On that Python it is installed beside tritonpack.
+A newer one gives it a virtual environment of its own, which sees the same tritonpack.
+"""
+
+import json
 import os
 import shutil
+import subprocess
 import sys
-import sysconfig
-from importlib.metadata import version
+from dataclasses import dataclass
+from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError
+from tritonpack.progress import Event, Progress, silent
 
-PLAN_OPTIONS_VARIABLE = "TRITONPACK_PLAN_OPTIONS"
-"""What the native TensorRT backend takes from --backend-config, which Python-based ones never see."""
-SCRATCH_VARIABLE = "TRITON_AWS_MOUNT_DIRECTORY"
-"""Names a folder that lasts as long as the server. Triton downloads models into it."""
+PYTHON = "3.12"
 
-_INSTALL = "install tritonpack with its `serve` extra, on Linux with glibc 2.35 or later"
-_BACKENDS = {"onnxruntime": "onnx_backend", "tensorrt": "plan_backend"}
-
-
-def server_folder() -> Path:
-    package = find_spec("pytriton")
-    if package is None or package.origin is None:
-        raise TritonpackError("the local Triton server is not installed", fix=_INSTALL)
-    if not version("numpy").startswith("1."):
-        problem = f"Triton's Python backend sends wrong tensors under NumPy {version('numpy')}"
-        raise TritonpackError(problem, fix="run  pip install 'numpy<2'")
-    return Path(package.origin).parent / "tritonserver"
+_PACKAGE = Path(__file__).parents[1]
+_SAME_VERSION_AS_HERE = (
+    *("onnxruntime", "tokenizers", "cuda-bindings"),
+    *(builder + cuda for builder in ("tensorrt", "tensorrt-rtx") for cuda in ("", "-cu12", "-cu13")),
+)
 
 
-def write_backends(folder: Path) -> None:
-    """Lay out a backend directory: Triton's Python backend, and ours on top of it."""
-    home = server_folder()
-    stub = home / "python_backend_stubs" / sysconfig.get_python_version() / "triton_python_backend_stub"
-    if not stub.is_file():
-        problem = f"the local Triton server has no backend for Python {sysconfig.get_python_version()}"
-        raise TritonpackError(problem, fix="use Python 3.11 or 3.12")
-    (folder / "python").mkdir(parents=True)
-    for file in [stub, *(home / "backends" / "python").glob("*.*")]:
-        shutil.copy(file, folder / "python")  # Triton refuses links that leave the directory
-    for backend, module in _BACKENDS.items():
-        (folder / backend).mkdir()
-        code = f"from tritonpack.server.backends.{module} import TritonPythonModel\n"
-        (folder / backend / "model.py").write_text(code)
+@dataclass(frozen=True)
+class Installation:
+    python: Path
+    packages: Path
+    base_prefix: Path
+
+    @property
+    def server(self) -> Path:
+        return self.packages / "pytriton" / "tritonserver"
 
 
-def server_environment() -> dict[str, str]:
-    """The stub takes its packages from the first `python3` on PATH, and needs libpython."""
-    libraries = [
-        str(server_folder().parents[1] / "nvidia_pytriton.libs"),
-        sysconfig.get_config_var("LIBDIR"),
-        str(Path(sys.base_prefix) / "lib"),
-        os.environ.get("LD_LIBRARY_PATH"),
-    ]
-    return {
-        **os.environ,
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")]),
-        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
-    }
+def find_installation(progress: Progress = silent) -> Installation:
+    """Install the server first, if it is missing or out of date."""
+    if sys.version_info[:2] == (3, 12) and (package := find_spec("pytriton")) and package.origin:
+        found = Installation(Path(sys.executable), Path(package.origin).parents[1], Path(sys.base_prefix))
+    elif sys.version_info[:2] > (3, 12) and sys.platform == "linux" and find_spec("uv"):
+        found = _own_environment(Path(sys.prefix) / "tritonpack-server", progress)
+    else:
+        fix = "install tritonpack with its `serve` extra, on Linux with glibc 2.35 or later"
+        raise TritonpackError("the local Triton server is not installed", fix=fix)
+    for numpy in metadata.distributions(name="numpy", path=[str(found.packages)]):
+        if not numpy.version.startswith("1."):
+            problem = f"Triton's Python backend sends wrong tensors under NumPy {numpy.version}"
+            raise TritonpackError(problem, fix=f"run  {found.python} -m pip install 'numpy<2'")
+    return found
+
+
+def _own_environment(folder: Path, progress: Progress) -> Installation:
+    from filelock import FileLock
+
+    python, packages = folder / "bin" / "python", folder / "lib" / f"python{PYTHON}" / "site-packages"
+    requirements, stamp = _requirements(), folder / "installed.json"
+    wanted = json.dumps([str(_PACKAGE), *requirements]).encode()
+
+    def is_current() -> bool:
+        return python.exists() and stamp.exists() and stamp.read_bytes() == wanted
+
+    if not is_current():
+        if not os.access(folder.parent, os.W_OK):
+            fix = "run  tritonpack serve --install  as its owner, or use a virtual environment of your own"
+            raise TritonpackError(
+                "the local Triton server cannot be installed here", where=folder.parent, fix=fix
+            )
+        with FileLock(folder.with_suffix(".lock")):
+            if not is_current():
+                progress(Event(f"Installing the local Triton server into {folder}"))
+                stamp.unlink(missing_ok=True)
+                if not python.exists():
+                    _create(folder)
+                _uv(
+                    ["pip", "install", "--python", python, "--compile-bytecode", *requirements],
+                    fix="check the network and the free space; UV_DEFAULT_INDEX names a package mirror",
+                )
+                (packages / _PACKAGE.name).unlink(missing_ok=True)
+                (packages / _PACKAGE.name).symlink_to(_PACKAGE)
+                stamp.write_bytes(wanted)
+    return Installation(python, packages, python.resolve().parents[1])
+
+
+def _requirements() -> list[str]:
+    """What the `serve` extra installs on the server's Python, and pip for users' own packages."""
+    from packaging.requirements import Requirement
+
+    requirements = ["pip"]
+    for one in map(Requirement, metadata.requires(_PACKAGE.name) or []):
+        if not one.marker or one.marker.evaluate({"python_version": PYTHON, "extra": "serve"}):
+            one.marker = None
+            requirements.append(str(one))
+    for name in _SAME_VERSION_AS_HERE:
+        if installed := next(iter(metadata.distributions(name=name)), None):
+            requirements.append(f"{name}=={installed.version}")
+    return requirements
+
+
+def _create(folder: Path) -> None:
+    # pyenv's shims refuse to start a Python that is installed but not selected.
+    is_shim = Path(shutil.which(f"python{PYTHON}") or "").parent.name == "shims"
+    _uv(
+        ["venv", "--no-project", "--clear", "--force", "--python", PYTHON, folder],
+        fix=f"it needs Python {PYTHON}: put python{PYTHON} on PATH, or let uv reach its download",
+        environment={"PYENV_VERSION": PYTHON} if is_shim else {},
+    )
+
+
+def _uv(arguments: list[str | Path], *, fix: str, environment: dict[str, str] | None = None) -> None:
+    result = subprocess.run(
+        [sys.executable, "-P", "-m", "uv", "--quiet", "--color=never", *arguments],
+        cwd="/",  # away from the uv settings of the user's project
+        env=os.environ | (environment or {}),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        errors="replace",
+    )
+    if result.returncode:
+        reason = result.stderr.strip().removeprefix("error: ")
+        raise TritonpackError(f"the local Triton server could not be installed:\n  {reason}", fix=fix)

@@ -15,7 +15,8 @@ from typing import Literal, Self
 from tritonpack.endpoint.failures import without_stack
 from tritonpack.errors import TritonpackError
 from tritonpack.progress import Event, Progress, silent
-from tritonpack.server.installation import SCRATCH_VARIABLE, server_environment, server_folder, write_backends
+from tritonpack.server.installation import find_installation
+from tritonpack.server.surroundings import SCRATCH_VARIABLE, server_environment, write_backends
 
 ControlMode = Literal["none", "poll", "explicit"]
 
@@ -45,7 +46,8 @@ class LocalTriton:
 
         `load` is for explicit mode. `progress` receives the server's log.
         """
-        binary = server_folder() / "bin" / "tritonserver"
+        installation = find_installation(progress)
+        binary = installation.server / "bin" / "tritonserver"
         self.repository = str(repository)
         self.http_port, self.grpc_port = _claim_ports(host, [http_port, grpc_port])
         reachable = "127.0.0.1" if host == "0.0.0.0" else host
@@ -55,12 +57,12 @@ class LocalTriton:
         self._started = threading.Event()
 
         scratch = Path(tempfile.mkdtemp(prefix="tritonpack-serve-"))
-        write_backends(scratch / "backends")
+        write_backends(installation, scratch / "backends")
         options = {
             "model-repository": repository,
             "backend-directory": scratch / "backends",
             "backend-config": f"python,shm-region-prefix-name={scratch.name}",
-            "cache-directory": server_folder() / "caches",
+            "cache-directory": installation.server / "caches",
             "http-address": host,
             "http-port": self.http_port,
             "grpc-address": host,
@@ -74,7 +76,7 @@ class LocalTriton:
         flags += [f"--load-model={name}" for name in load] if control_mode == "explicit" else []
         self._guard = subprocess.Popen(
             [sys.executable, "-I", Path(__file__).with_name("guard.py"), scratch, binary, *flags, *arguments],
-            env={**server_environment(), SCRATCH_VARIABLE: str(scratch), **(environment or {})},
+            env={**server_environment(installation), SCRATCH_VARIABLE: str(scratch), **(environment or {})},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

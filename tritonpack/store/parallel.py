@@ -3,18 +3,16 @@
 import threading
 from collections.abc import Callable, Iterable
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
-from typing import TypeVar
 
 from tritonpack.progress import Event, Progress
 
 WORKERS = 10
 _WORTH_A_BAR = 2**23
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def each(work: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS) -> list[Result]:
+def each[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item], workers: int = WORKERS
+) -> list[Result]:
     """Results in order. After a failure or Ctrl-C, work that has begun ends and the rest never starts."""
     queue = list(items)
     if len(queue) < 2:

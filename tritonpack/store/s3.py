@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any, Literal
 
@@ -152,8 +153,7 @@ class S3Backend(Backend):
             )
 
     def delete(self, keys: Sequence[str]) -> None:
-        for start in range(0, len(keys), _KEYS_PER_DELETE):
-            batch = keys[start : start + _KEYS_PER_DELETE]
+        for batch in batched(keys, _KEYS_PER_DELETE):
             if len(batch) == 1 or not self._delete_together(batch):
                 for key in batch:
                     self._unless(lambda error: error.code == "NoSuchKey", "delete_object", key)

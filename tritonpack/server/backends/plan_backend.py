@@ -16,7 +16,7 @@ from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Array, Arrays, numpy_type
 from tritonpack.server.backends.batched import BatchedModel
 from tritonpack.server.backends.turns import Turn
-from tritonpack.server.installation import PLAN_OPTIONS_VARIABLE, SCRATCH_VARIABLE
+from tritonpack.server.surroundings import PLAN_OPTIONS_VARIABLE, SCRATCH_VARIABLE
 
 _Key = frozenset[tuple[str, tuple[int, ...]]]
 
