@@ -1,4 +1,4 @@
-"""The package with no extras. `scripts/check_install` runs these with other Pythons and dependencies."""
+"""The package with no extras. `scripts/check_install` runs these with more Pythons and dependencies."""
 
 import json
 import os
@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from tests.support.models import scale, write_model
+from tritonpack.server.installation import find_installation
 from tritonpack.server.triton import LocalTriton
 
 OTHER_PYTHON = os.environ.get("BASE_INSTALL_PYTHON")
@@ -24,16 +25,22 @@ NEED_AN_EXTRA_OR_TRITON = (
 )
 
 
-def python(*arguments, cwd=None):
-    result = subprocess.run(
-        [OTHER_PYTHON or sys.executable, "-P", *arguments], cwd=cwd, capture_output=True, text=True
-    )
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result.stdout
+@pytest.fixture(params=["other"] if OTHER_PYTHON else ["this", "oldest"])
+def python(request):
+    """The local server's Python and NumPy are the oldest that are supported."""
+    program = {"other": OTHER_PYTHON, "this": sys.executable, "oldest": find_installation().python}
+
+    def run(*arguments, cwd=None):
+        command = [program[request.param], "-P", *arguments]
+        result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result.stdout
+
+    return run
 
 
 @pytest.mark.parametrize(("verb", "typers_own"), [([], set()), (["bench"], {"pydantic"})])
-def test_help_imports_no_heavy_package(verb, typers_own):
+def test_help_imports_no_heavy_package(python, verb, typers_own):
     program = f"""
 import sys
 at_start = set(sys.modules)
@@ -47,7 +54,7 @@ print(*{{name.partition(".")[0] for name in sys.modules.keys() - at_start}})
     assert HEAVY & set(imported.split()) <= typers_own
 
 
-def test_every_module_imports_without_the_extras():
+def test_every_module_imports_without_the_extras(python):
     program = f"""
 import importlib, pkgutil, sys, tritonpack
 sys.modules.update(dict.fromkeys({EXTRAS}))
@@ -58,12 +65,11 @@ for module in pkgutil.walk_packages(tritonpack.__path__, "tritonpack."):
     assert "tritonpack.workflows.build.run" in python("-c", program).split()
 
 
-def test_the_schema_is_made():
+def test_the_schema_is_made(python):
     assert "Model" in python("-c", "import tritonpack; print(*tritonpack.schema()['$defs'])").split()
 
 
-@pytest.mark.skipif(not OTHER_PYTHON, reason="scripts/check_install runs this")
-def test_a_model_is_released_measured_and_rolled_back(tmp_path, bucket):
+def test_a_model_is_released_measured_and_rolled_back(python, tmp_path, bucket):
     def run(line):
         return json.loads(python("-m", "tritonpack", *line.split(), "--json", cwd=tmp_path))
 

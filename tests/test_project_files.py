@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -60,3 +61,10 @@ def test_compose_is_valid_and_keeps_its_ports_on_loopback():
 @pytest.mark.parametrize("example", sorted(path.name for path in (ROOT / "repos").iterdir()))
 def test_the_examples_project_files(example):
     assert load_project(ROOT / "repos" / example).models
+
+
+def test_the_source_leaves_pathlibs_forgiving_questions_alone():
+    stands_alone = ROOT / "tritonpack" / "repository" / "llm" / "entry.py"
+    sources = set((ROOT / "tritonpack").rglob("*.py")) - {stands_alone}
+    asking = [path for path in sources if re.search(r"\.(exists|is_file|is_dir)\b", path.read_text("utf-8"))]
+    assert asking == [], "use tritonpack.paths"

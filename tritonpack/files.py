@@ -9,6 +9,7 @@ from blake3 import blake3
 from platformdirs import user_cache_path
 
 from tritonpack.errors import TritonpackError
+from tritonpack.paths import is_file
 
 MAX_TEXT_BYTES = 16 * 2**20
 MAX_RECORD_BYTES = 2**30
@@ -53,7 +54,7 @@ def read_bytes(path: Path, limit: int = MAX_RECORD_BYTES) -> bytes:
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """A UTF-8 file, with or without a byte-order mark, with line ends made `\\n`."""
-    if not path.is_file():
+    if not is_file(path):
         raise TritonpackError("there is no such file", where=path, fix="check the path")
     require_within(limit, path.stat().st_size, path)
     try:

@@ -122,3 +122,23 @@ def test_a_console_that_cannot_show_a_name(repo, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONIOENCODING", "ascii")
     assert r"mod\xe8les" in run("publish", repo, tmp_path / "modèles", code=0)
     assert json.loads(run("status", tmp_path / "modèles", "--json", code=0))["store"].endswith("modèles")
+
+
+@pytest.mark.parametrize(
+    ("place", "command"),
+    [
+        ("repo/m", ("publish", "repo", "served/models")),
+        ("repo/m", ("check", "repo")),
+        ("elsewhere", ("publish", "repo", "served/models")),
+        ("served", ("status", "served/models")),
+    ],
+)
+def test_what_cannot_be_looked_at_does_not_pass_for_absent(repo, folder, tmp_path, forbid, place, command):
+    release(repo, folder, 2)
+    built_model(tmp_path / "elsewhere", name="linked")
+    (repo / "linked").symlink_to(tmp_path / "elsewhere" / "linked")
+    before = tree(folder)
+    forbid(tmp_path / place, 0o444)
+    assert "Permission denied" in run(*command, under=bound_by_permissions, code=1)
+    (tmp_path / place).chmod(0o755)
+    assert tree(folder) == before

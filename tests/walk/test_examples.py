@@ -22,6 +22,7 @@ NOT_RUN = {
     "scripts/demo": "test_project_files.py runs it",
     "scripts/test": "it runs this test",
     "pip install": "test_tutorial.py installs the package; TensorRT is for a GPU",
+    '"$(tritonpack serve --install)"': "it would change the tests' own server; test_installation.py runs the flag",
     "docker ": "it needs Docker",
     "tritonpack deploy local": "it needs the servers of Docker Compose",
     "tritonpack bench build/resnet50/1/model.plan": "it needs a GPU",

@@ -13,6 +13,7 @@ from tritonpack.cli.bench_text import bench_text
 from tritonpack.cli.completion import model_names, target_names
 from tritonpack.cli.output import hint, print_error, print_json, print_table, say, showing_progress
 from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.paths import is_dir, is_file
 
 if TYPE_CHECKING:
     from tritonpack.workflows.bench.report import Benchmark
@@ -121,7 +122,7 @@ def bench(
 ) -> None:
     """Measure the throughput and latency of a served model, or of a plan on this machine's GPU."""
     given = _given_flags(context)
-    if url and "://" not in url and (Path(url).is_file() or url.endswith((".plan", ".engine"))):
+    if url and "://" not in url and (is_file(Path(url)) or url.endswith((".plan", ".engine"))):
         _refuse("a plan", given, given.keys() - _FOR_A_PLAN - {"batch_size"})
         _refuse("a plan that has --batch-sizes", given, {"batch_size"} if batch_sizes else set())
         sizes = _counts(batch_sizes) or ([batch_size] if batch_size > 1 else [])
@@ -224,7 +225,7 @@ def print_benchmark(result: "Benchmark") -> None:
 
 def _prepare(path: Path) -> None:
     """Before the sweep, so that a wrong path does not cost its time."""
-    if path.is_dir():
+    if is_dir(path):
         raise UsageError("this is a folder", where=path, fix="name a file")
     path.parent.mkdir(parents=True, exist_ok=True)
 

@@ -9,6 +9,7 @@ import httpx2
 from lightkube import ApiError, Client, ConfigError, KubeConfig
 
 from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.paths import is_file
 
 _FIXES = {
     401: "renew the credentials in the kubeconfig",
@@ -62,7 +63,7 @@ def _load(files: list[Path] | list[str]) -> KubeConfig:
     """lightkube would prefer a pod's own service account to KUBECONFIG, and so reach the CI's own cluster."""
     if not files:
         return KubeConfig.from_env()
-    present = [KubeConfig.from_file(file) for file in files if Path(file).expanduser().is_file()]
+    present = [KubeConfig.from_file(file) for file in files if is_file(Path(file).expanduser())]
     merged = present[0] if present else KubeConfig.from_file(files[0])
     for other in present[1:]:
         merged.current_context = merged.current_context or other.current_context

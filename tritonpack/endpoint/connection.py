@@ -57,6 +57,8 @@ class Connection:
         reading = self.ca_cert
         try:
             context = ssl.create_default_context(cafile=self.ca_cert)
+            if self.ca_cert:  # Python alone refuses a CA that lacks optional extensions; gRPC and S3 take it
+                context.verify_flags &= ~ssl.VERIFY_X509_STRICT
             if reading := self.client_cert:
                 context.load_cert_chain(reading, self.client_key, password="")
         except OSError as error:

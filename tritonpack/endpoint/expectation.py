@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tritonpack.model.answers import Answers
 from tritonpack.model.signature import Signature
+from tritonpack.paths import is_file
 from tritonpack.repository.config import Config
 from tritonpack.repository.layout import model_folders
 from tritonpack.repository.manifest import ANSWERS
@@ -48,7 +49,7 @@ def from_repository(repository: Path) -> list[Expectation]:
     expectations = []
     for model in model_folders(repository):
         path = model.path / str(max(model.served_versions, default=0)) / ANSWERS
-        answers = Answers.read(path) if path.is_file() else None
+        answers = Answers.read(path) if is_file(path) else None
         expectations.append(Expectation(model.name, declared_signature(model.config), answers))
     return expectations
 

@@ -15,6 +15,7 @@ from tritonpack.model.external_weights import Span, external_tensors, span_of
 from tritonpack.model.impostors import refuse_impostor
 from tritonpack.model.onnx_skeleton import read_skeleton
 from tritonpack.model.signature import Signature, Tensor, name_dims
+from tritonpack.paths import is_file
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class OnnxFile:
 
     def require_external_files(self) -> list[Span]:
         for name in self.external_files:
-            if not (file := self.path.parent / name).is_file():
+            if not is_file(file := self.path.parent / name):
                 problem = f'the weights file "{name}" is missing'
                 raise TritonpackError(problem, where=self.path, fix="put it beside the ONNX file")
             if file.stat().st_size:  # an empty tensor may have a file of its own
@@ -89,7 +90,7 @@ class OnnxFile:
 
 def read_onnx(path: Path) -> OnnxFile:
     """Open an ONNX file of any size quickly, or say what the file is instead."""
-    if not path.is_file():
+    if not is_file(path):
         raise TritonpackError("there is no such file", where=path, fix="check the path of the ONNX file")
     refuse_impostor(path)
     try:

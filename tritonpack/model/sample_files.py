@@ -24,6 +24,7 @@ from tritonpack.model.arrays import (
 )
 from tritonpack.model.dtypes import FLOAT_TYPES
 from tritonpack.model.signature import Signature, Tensor
+from tritonpack.paths import is_file
 
 MAX_JSON_BYTES = 2**28
 MAX_NPZ_BYTES = 2**33
@@ -90,7 +91,7 @@ def _read(path: Path) -> list[Case]:
 
 
 def _read_npz(path: Path) -> Arrays:
-    if not path.is_file():
+    if not is_file(path):
         raise TritonpackError("there is no such file", fix="check the path of the samples")
     with zipfile.ZipFile(path) as archive:
         if (size := sum(member.file_size for member in archive.infolist())) > MAX_NPZ_BYTES:

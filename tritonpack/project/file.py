@@ -12,6 +12,7 @@ from pydantic_core import ErrorDetails
 
 from tritonpack.errors import ManyErrors, TritonpackError, UsageError, suggest
 from tritonpack.files import read_text
+from tritonpack.paths import is_file
 from tritonpack.project.fleet import Fleet
 from tritonpack.project.models import Model
 from tritonpack.project.targets import Target
@@ -75,7 +76,7 @@ def _image_for(targets: Iterable[Target]) -> str | None:
 
 def load_project(folder: Path | str = ".") -> Project:
     path = Path(folder) / PROJECT_FILE
-    if not path.is_file():
+    if not is_file(path):
         fix = "run  tritonpack init MODEL.onnx,  or name the project's folder with -C"
         raise UsageError("there is no project file", where=path, fix=fix)
     try:
@@ -104,7 +105,7 @@ def _depth(value: object) -> int:
 
 def find_target(name: str, folder: Path | str = ".") -> tuple[Project, Target] | None:
     """The target of this name, if the argument can be one and the folder has a project that defines it."""
-    if re.search(r"[:/\\]", name) or not (Path(folder) / PROJECT_FILE).is_file():
+    if re.search(r"[:/\\]", name) or not is_file(Path(folder) / PROJECT_FILE):
         return None
     project = load_project(folder)
     return (project, project.targets[name]) if name in project.targets else None

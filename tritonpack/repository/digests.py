@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tritonpack.files import cache_dir, digest_bytes, digest_file
+from tritonpack.paths import is_file
 
 _WORTH_REMEMBERING = 2**24
 
@@ -16,7 +17,7 @@ def remembered_digest(path: Path, compute: Callable[[Path], str] = digest_file) 
         return compute(path)
     name = digest_bytes(compute.__name__.encode() + bytes(path.resolve()))[:32]
     note, state = cache_dir("digests") / name, _state(path)
-    noted_state, _, digest = (note.read_text("latin-1") if note.is_file() else "").partition("=")
+    noted_state, _, digest = (note.read_text("latin-1") if is_file(note) else "").partition("=")
     if noted_state != state or len(digest) != 64:
         digest = compute(path)
         with suppress(OSError):

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tritonpack.errors import TritonpackError
 from tritonpack.files import read_bytes
+from tritonpack.paths import is_dir, is_file
 from tritonpack.repository.config import CONFIG, Config, read_config, schema
 from tritonpack.repository.manifest import MANIFEST, Manifest
 
@@ -45,11 +46,11 @@ class ModelFolder:
     def config(self) -> Config:
         """An empty one where there is no file, which Triton then completes."""
         path = self.path / CONFIG
-        return read_config(path) if path.is_file() else schema.ModelConfig()
+        return read_config(path) if is_file(path) else schema.ModelConfig()
 
     @cached_property
     def versions(self) -> list[int]:
-        folders = (entry for entry in self.path.iterdir() if entry.is_dir())
+        folders = (entry for entry in self.path.iterdir() if is_dir(entry))
         return sorted(int(entry.name) for entry in folders if VERSION_NAME.fullmatch(entry.name))
 
     @property
@@ -59,11 +60,11 @@ class ModelFolder:
     def manifest(self, version: int) -> Manifest | None:
         """None for a version that `build` did not write."""
         path = self.path / str(version) / MANIFEST
-        return Manifest.parse(read_bytes(path), path) if path.is_file() else None
+        return Manifest.parse(read_bytes(path), path) if is_file(path) else None
 
 
 def model_folders(repository: Path) -> list[ModelFolder]:
-    if not repository.is_dir():
+    if not is_dir(repository):
         raise TritonpackError("there is no such folder", where=repository, fix="name a Triton repository")
-    folders = (entry for entry in sorted(repository.iterdir()) if entry.is_dir())
+    folders = (entry for entry in sorted(repository.iterdir()) if is_dir(entry))
     return [ModelFolder(folder) for folder in folders if not is_private(folder.name)]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from tritonpack.files import digest_bytes, digest_file, writing
+from tritonpack.paths import exists, is_dir, is_file
 from tritonpack.repository.config import CONFIG, Config, format_config, pin_versions, schema
 from tritonpack.repository.digests import remembered_digest
 from tritonpack.repository.layout import ModelFolder
@@ -54,12 +55,12 @@ def stage(draft: Draft, folder: Path, version: int) -> Manifest:
 def is_whole(model: ModelFolder, version: int, manifest: Manifest) -> bool:
     files = {model.path / str(version) / name: digest for name, digest in manifest.files.items()}
     files |= {model.path / name: digest for name, digest in manifest.shared_files.items()}
-    return all(path.is_file() and remembered_digest(path) == digest.blake3 for path, digest in files.items())
+    return all(is_file(path) and remembered_digest(path) == digest.blake3 for path, digest in files.items())
 
 
 def bring_over(staged: Path, repository: Path) -> dict[Path, Path]:
     """The slow half of installing: move the bytes to the repository's disk, as files that Triton ignores."""
-    files = sorted(path for path in staged.rglob("*") if path.is_file())
+    files = sorted(path for path in staged.rglob("*") if is_file(path))
     parts = {
         path.relative_to(staged): repository / f"{_PART}-{staged.name}-{n}" for n, path in enumerate(files)
     }
@@ -70,14 +71,14 @@ def bring_over(staged: Path, repository: Path) -> dict[Path, Path]:
 
 def install(parts: Mapping[Path, Path], model: Path, version: int) -> None:
     """The quick half: renames only, with the config last."""
-    is_new = not model.exists()
+    is_new = not exists(model)
     assembly = (model.parent if is_new else model) / _PART
     for relative, part in parts.items():
         _rename(part, assembly / relative)
     if is_new:
         assembly.rename(model)
         return
-    if (model / str(version)).exists():  # a fixed version number
+    if exists(model / str(version)):  # a fixed version number
         (model / str(version)).rename(assembly / _PART)
     (assembly / str(version)).rename(model / str(version))
     for relative in sorted(parts, key=lambda relative: relative == Path(CONFIG)):
@@ -88,7 +89,7 @@ def install(parts: Mapping[Path, Path], model: Path, version: int) -> None:
 
 def remove_leftovers(repository: Path) -> None:
     for path in [*repository.glob(f"{_PART}*"), *repository.glob(f"*/{_PART}")]:
-        shutil.rmtree(path) if path.is_dir() else path.unlink()
+        shutil.rmtree(path) if is_dir(path) else path.unlink()
 
 
 def _rename(source: Path, target: Path) -> None:

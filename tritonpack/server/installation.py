@@ -6,15 +6,18 @@ A newer one gives it a virtual environment of its own, which sees the same trito
 
 import json
 import os
+import platform
 import shutil
 import subprocess
 import sys
+import sysconfig
 from dataclasses import dataclass
 from importlib import metadata
 from importlib.util import find_spec
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError
+from tritonpack.paths import exists
 from tritonpack.progress import Event, Progress, silent
 
 PYTHON = "3.12"
@@ -39,9 +42,10 @@ class Installation:
 
 def find_installation(progress: Progress = silent) -> Installation:
     """Install the server first, if it is missing or out of date."""
-    if sys.version_info[:2] == (3, 12) and (package := find_spec("pytriton")) and package.origin:
+    here = sysconfig.get_python_version()
+    if here == PYTHON and (package := find_spec("pytriton")) and package.origin:
         found = Installation(Path(sys.executable), Path(package.origin).parents[1], Path(sys.base_prefix))
-    elif sys.version_info[:2] > (3, 12) and sys.platform == "linux" and find_spec("uv"):
+    elif here != PYTHON and platform.system() == "Linux" and find_spec("uv"):
         found = _own_environment(Path(sys.prefix) / "tritonpack-server", progress)
     else:
         fix = "install tritonpack with its `serve` extra, on Linux with glibc 2.35 or later"
@@ -61,7 +65,7 @@ def _own_environment(folder: Path, progress: Progress) -> Installation:
     wanted = json.dumps([str(_PACKAGE), *requirements]).encode()
 
     def is_current() -> bool:
-        return python.exists() and stamp.exists() and stamp.read_bytes() == wanted
+        return exists(python) and exists(stamp) and stamp.read_bytes() == wanted
 
     if not is_current():
         if not os.access(folder.parent, os.W_OK):
@@ -73,7 +77,7 @@ def _own_environment(folder: Path, progress: Progress) -> Installation:
             if not is_current():
                 progress(Event(f"Installing the local Triton server into {folder}"))
                 stamp.unlink(missing_ok=True)
-                if not python.exists():
+                if not exists(python):
                     _create(folder)
                 _uv(
                     ["pip", "install", "--python", python, "--compile-bytecode", *requirements],

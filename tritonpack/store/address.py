@@ -7,6 +7,7 @@ from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.paths import exists
 
 KEY_SEGMENT = re.compile(r"(?!\.\.?$)[A-Za-z0-9._-]+")
 """Triton misreads any other name on a store that is not AWS."""
@@ -65,7 +66,7 @@ def parse_address(text: str | Path, endpoint_url: str | None = None) -> Address:
 def _require_meant_as_folder(text: str) -> None:
     """A bucket's address taken for a new folder would be published to, and no server would see it."""
     first, slash, rest = text.partition("/")
-    if not (first and slash) or Path(first).exists():
+    if not (first and slash) or exists(Path(first)):
         return
     if first in ("s3:", "mc:"):
         raise UsageError(f'a slash is missing after "{first}/"', fix=_FORMS)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.paths import is_dir
 from tritonpack.repository.layout import is_private
 from tritonpack.store.local import LocalRepository
 from tritonpack.store.local_files import Hasher
@@ -31,7 +32,7 @@ def checked_repository(
     try:
         local = LocalRepository(repository, hasher, models)
     except TritonpackError:
-        if repository.is_dir():
+        if is_dir(repository):
             check_repository(repository, skip_private=True).raise_for_errors()
         raise
     report = check_repository(

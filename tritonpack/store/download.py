@@ -7,6 +7,7 @@ from functools import partial
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError, UsageError, suggest
+from tritonpack.paths import exists, is_dir, is_file
 from tritonpack.progress import Progress, silent
 from tritonpack.records import Record, is_safe_path
 from tritonpack.relations import with_members
@@ -48,7 +49,7 @@ def pull_models(
     dry_run: bool = False,
     progress: Progress = silent,
 ) -> Pull:
-    if folder.is_file():
+    if is_file(folder):
         raise UsageError("this is a file, not a folder", where=folder, fix="name another folder")
     lives = _chosen(Snapshot(store), models, project)
     _require_apart(store, [folder.resolve() / live.name for live in lives])
@@ -122,7 +123,7 @@ def _files(live: LiveModel) -> dict[str, Transfer]:
 
 
 def _action(folder: Path, live: LiveModel, files: dict[str, Transfer], replace: bool) -> str:
-    if not folder.exists() and not folder.is_symlink():
+    if not exists(folder) and not folder.is_symlink():
         return "download"
     if _holds(folder, live, files):
         return "keep"
@@ -134,7 +135,7 @@ def _action(folder: Path, live: LiveModel, files: dict[str, Transfer], replace: 
 
 def _holds(folder: Path, live: LiveModel, files: dict[str, Transfer]) -> bool:
     """Whether the folder has these files and no others, but for what serving it leaves behind."""
-    found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if path.is_file()}
+    found = {path.relative_to(folder).as_posix(): path for path in folder.rglob("*") if is_file(path)}
     empty = {name for name in files if name.endswith("/")}
     paths = {name: path for name, path in found.items() if name in files or not is_litter(name)}
     sizes = {name: transfer.size for name, transfer in files.items() if name not in empty}
@@ -142,7 +143,7 @@ def _holds(folder: Path, live: LiveModel, files: dict[str, Transfer]) -> bool:
         return False
     with Hasher() as hasher:
         started = {name: hasher.start(path) for name, path in paths.items()}
-        return all((folder / name).is_dir() for name in empty) and all(
+        return all(is_dir(folder / name) for name in empty) and all(
             started[name].result().digest == (files[name].digest or live.identify(name).blake3)
             for name in paths
         )
@@ -158,12 +159,12 @@ def _download(models: dict[str, dict[str, Transfer]], folder: Path, progress: Pr
         )
         (scratch / "old").mkdir()
         for name in models:
-            if (folder / name).exists() or (folder / name).is_symlink():
+            if exists(folder / name) or (folder / name).is_symlink():
                 (folder / name).rename(scratch / "old" / name)
             (scratch / "new" / name).rename(folder / name)
     finally:
         for old in scratch.glob("old/*"):
-            if not (folder / old.name).exists():  # stopped between the two renames
+            if not exists(folder / old.name):  # stopped between the two renames
                 old.rename(folder / old.name)
         shutil.rmtree(scratch, ignore_errors=True)
 

@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from tritonpack.files import MAX_RECORD_BYTES, digest_bytes, require_within, writing
+from tritonpack.paths import is_dir
 from tritonpack.store.backend import Backend, Fetched, Info, Transfer, Upload
 from tritonpack.store.parts import part_ranges
 
@@ -106,10 +107,10 @@ class FolderBackend(Backend):
     def delete(self, keys: Sequence[str]) -> None:
         for key in keys:
             path = Path(key)
-            if not path.is_dir():
+            if not is_dir(path):
                 path.unlink(missing_ok=True)
             with suppress(OSError):
-                folder = path if path.is_dir() else path.parent
+                folder = path if is_dir(path) else path.parent
                 while folder != self._root(key):
                     folder.rmdir()
                     folder = folder.parent

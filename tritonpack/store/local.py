@@ -6,6 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError, UsageError, collecting, raise_all, suggest
+from tritonpack.paths import is_dir, is_file
 from tritonpack.records import is_safe_path
 from tritonpack.relations import with_members
 from tritonpack.repository.compatibility import read_needs
@@ -85,9 +86,9 @@ class LocalRepository:
                 raise TritonpackError(
                     "a store cannot hold a file of this name", where=ascii(str(entry)), fix=fix
                 )
-            elif entry.is_file():
+            elif is_file(entry):
                 yield prefix + entry.name
-            elif entry.is_dir() and not (entry.is_symlink() and any(map(entry.samefile, (*above, folder)))):
+            elif is_dir(entry) and not (entry.is_symlink() and any(map(entry.samefile, (*above, folder)))):
                 yield from self._walk(entry, f"{prefix}{entry.name}/", set(), (*above, folder))
             else:
                 problem = "this is a broken link, a link to a folder above it, or not a regular file"
@@ -118,7 +119,7 @@ class LocalRepository:
 
 
 def _is_inside(folder: Path, path: str) -> bool:
-    return not Path(path).is_absolute() and ".." not in Path(path).parts and (folder / path).is_file()
+    return not Path(path).is_absolute() and ".." not in Path(path).parts and is_file(folder / path)
 
 
 def _version(folder: Path, files: dict[str, File], manifest: Manifest | None) -> Version:
@@ -139,7 +140,7 @@ def _version(folder: Path, files: dict[str, File], manifest: Manifest | None) ->
 
 def _chosen(folders: dict[str, ModelFolder], names: Sequence[str], where: Path) -> list[ModelFolder]:
     """The models named, with their members; all where none is named."""
-    if (where / CONFIG).is_file() and not any(folder.versions for folder in folders.values()):
+    if is_file(where / CONFIG) and not any(folder.versions for folder in folders.values()):
         fix = f"name the folder above it, with  -m {where.resolve().name}"
         raise TritonpackError("this is one model's folder, not a repository", where=where, fix=fix)
     if not folders:

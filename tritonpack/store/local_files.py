@@ -13,6 +13,7 @@ from typing import Any, BinaryIO, Self
 from blake3 import blake3
 
 from tritonpack.errors import TritonpackError
+from tritonpack.paths import is_dir, is_file
 from tritonpack.store.parallel import each
 from tritonpack.store.parts import digest_part, part_ranges
 
@@ -69,10 +70,10 @@ class Hasher:
     def start_on_newest_versions(self, repository: Path) -> None:
         """A guess at what will be published, made before any config is read."""
         with suppress(OSError):
-            for model in filter(Path.is_dir, repository.glob("[!.]*")):
-                versions = [entry for entry in model.iterdir() if entry.name.isdecimal() and entry.is_dir()]
+            for model in filter(is_dir, repository.glob("[!.]*")):
+                versions = [entry for entry in model.iterdir() if entry.name.isdecimal() and is_dir(entry)]
                 for folder in sorted(versions, key=lambda entry: int(entry.name))[-1:]:
-                    for path in filter(Path.is_file, folder.glob("[!.]*")):
+                    for path in filter(is_file, folder.glob("[!.]*")):
                         self.start(path)
 
     def _hash(self, path: Path) -> LocalFile:

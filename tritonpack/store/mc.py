@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from tritonpack.errors import UsageError, suggest
 from tritonpack.files import read_text
+from tritonpack.paths import is_file
 from tritonpack.store.address import Keys
 
 _SET_ONE = "run  mc alias set NAME URL ACCESS_KEY SECRET_KEY"
@@ -24,7 +25,7 @@ def read_alias(name: str) -> Alias:
         return _from_variable(value, variable)
     path = _config_file()
     try:
-        aliases = json.loads(read_text(path))["aliases"] if path.is_file() else {}
+        aliases = json.loads(read_text(path))["aliases"] if is_file(path) else {}
         if name not in aliases:
             fix = suggest(name, aliases) if aliases else _SET_ONE
             raise UsageError(f'mc has no alias "{name}"', where=path, fix=fix)
@@ -55,4 +56,4 @@ def _config_file() -> Path:
     if folder := os.environ.get("MC_CONFIG_DIR"):
         return Path(folder) / "config.json"
     paths = [Path.home() / name / "config.json" for name in (".mc", ".mcli", "mc")]
-    return next((path for path in paths if path.is_file()), paths[0])
+    return next((path for path in paths if is_file(path)), paths[0])

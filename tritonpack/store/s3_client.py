@@ -20,6 +20,7 @@ from botocore.utils import parse_timestamp
 
 from tritonpack.errors import UsageError
 from tritonpack.files import MAX_RECORD_BYTES, require_within
+from tritonpack.paths import is_file
 from tritonpack.store.address import Address, check_endpoint
 from tritonpack.store.parallel import WORKERS
 from tritonpack.store.s3_errors import StoreError, explain
@@ -35,7 +36,7 @@ _SECONDS_TO_READ, _SECONDS_TO_WRITE = 20, 120
 
 class S3Client:
     def __init__(self, address: Address, ca_cert: Path | None) -> None:
-        if ca_cert and not ca_cert.is_file():
+        if ca_cert and not is_file(ca_cert):
             raise UsageError("there is no such file", where=ca_cert, fix="name the CA's PEM file")
         self._session = botocore.session.get_session()
         self._session.register_component("data_loader", _service_models())

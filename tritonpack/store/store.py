@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.paths import is_dir, is_file
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.store.address import KEY_SEGMENT, Address, parse_address
 from tritonpack.store.backend import Backend, Fetched, Info
@@ -41,7 +42,7 @@ class Store:
     def is_absent(self) -> bool:
         """A missing folder, or a prefix that holds nothing. Triton starts on neither."""
         if isinstance(self.backend, FolderBackend):
-            return not Path(self.root).is_dir()
+            return not is_dir(Path(self.root))
         return "/" in self.root and not self._marker and not self.backend.scan(f"{self.root}/")
 
     def write_placeholder(self) -> None:
@@ -195,7 +196,7 @@ def open_store(
 ) -> Store:
     """Reads one small object, so a wrong address or key is named here. Writes nothing."""
     address = parse_address(location, endpoint_url)
-    if address.is_folder and Path(address.key).is_file():
+    if address.is_folder and is_file(Path(address.key)):
         raise UsageError("this is a file, not a store", where=address.key, fix="name a folder")
     if not address.is_folder and not all(map(KEY_SEGMENT.fullmatch, address.key.split("/"))):
         fix = "use only letters, digits, '.', '_' and '-' in the bucket and the prefix"

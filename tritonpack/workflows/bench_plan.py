@@ -8,6 +8,7 @@ from tritonpack.engine.inputs import generate_inputs
 from tritonpack.engine.library import require_version
 from tritonpack.engine.plan_file import read_plan_header
 from tritonpack.errors import TritonpackError, UsageError
+from tritonpack.paths import is_file
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.records import Record
 
@@ -48,7 +49,7 @@ def bench_plan(
 ) -> PlanBenchmark:
     """Time a plan on this machine's GPU, for `seconds` a point. By default, at each profile's own batch sizes."""
     path = Path(plan)
-    if not path.is_file():
+    if not is_file(path):
         raise UsageError("there is no such file", where=path, fix="check the path of the plan")
     header = read_plan_header(path)
     if not header.builder or header.offset:

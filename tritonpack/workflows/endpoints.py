@@ -13,6 +13,7 @@ from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.endpoint.roll import tir
 from tritonpack.errors import TritonpackError, UsageError, suggest
 from tritonpack.files import read_text
+from tritonpack.paths import is_file
 from tritonpack.project.file import PROJECT_FILE, find_target, load_project
 from tritonpack.project.targets import Target
 
@@ -124,7 +125,7 @@ def _named_target(url: str, project_dir: str | Path) -> Target | None:
     if found := find_target(url, project_dir):
         return found[1]
     if re.fullmatch(r"[\w-]+", url) and url != "localhost":
-        targets = load_project(project_dir).targets if (Path(project_dir) / PROJECT_FILE).is_file() else {}
+        targets = load_project(project_dir).targets if is_file(Path(project_dir) / PROJECT_FILE) else {}
         fix = suggest(url, targets) if targets else "name the project with -C"
         raise UsageError(
             f'there is no target "{url}"', fix=f"for a server, write http://{url}:8000; otherwise {fix}"

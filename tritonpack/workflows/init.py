@@ -9,6 +9,7 @@ from tritonpack.errors import UsageError
 from tritonpack.files import replacing
 from tritonpack.model.batching import DEFAULT_MAX_BATCH_SIZE, batch_dims
 from tritonpack.model.study import Study
+from tritonpack.paths import exists
 from tritonpack.progress import Progress, silent
 from tritonpack.project.file import PROJECT_FILE
 from tritonpack.project.models import Backend
@@ -42,7 +43,7 @@ def init(
 ) -> NewProject:
     """Write a commented project file for these ONNX files. An existing one is never replaced."""
     path = Path(project_dir) / PROJECT_FILE
-    if path.exists():
+    if exists(path):
         raise UsageError(
             "there is a project file already", where=path, fix="add the model to it, or move it away"
         )

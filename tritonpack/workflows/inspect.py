@@ -12,6 +12,7 @@ from tritonpack.files import digest_file, read_bytes
 from tritonpack.model.language_model import LLM_CONFIG, LanguageModel, Limits, read_language_model
 from tritonpack.model.llm_fit import Footprint, estimate_footprint, parse_gpu_memory
 from tritonpack.model.signature import Signature
+from tritonpack.paths import is_file
 from tritonpack.progress import Progress, silent
 from tritonpack.records import Record
 from tritonpack.repository.config import CONFIG
@@ -64,10 +65,10 @@ def inspect(
     on_hub = HUB_MODEL.fullmatch(str(path))
     local = LlmSource.open(str(path)).folder if on_hub else sources.fetch(str(path), progress)
     local = local.parent if local.name == LLM_CONFIG else local
-    if (local / LLM_CONFIG).is_file() and not (local / CONFIG).is_file():
+    if is_file(local / LLM_CONFIG) and not is_file(local / CONFIG):
         name = on_hub["repo"] if on_hub else local.resolve().name
         return Inspection(models=(_language_model(name, local, sizing),))
-    if local.is_file():
+    if is_file(local):
         if gpu_memory or max_seq_len:
             raise UsageError(
                 "--gpu-memory and --max-seq-len are for language models", where=local, fix="leave them out"
@@ -76,7 +77,7 @@ def inspect(
             models=(_plan(local) if read_plan_header(local).builder else _onnx(str(path), local, progress),)
         )
     one = ModelFolder(local.resolve())
-    folders = [one] if (local / CONFIG).is_file() or one.versions else model_folders(local)
+    folders = [one] if is_file(local / CONFIG) or one.versions else model_folders(local)
     if not folders:
         raise TritonpackError(
             "there is no model in this folder", where=local, fix="name a model or a repository"
@@ -135,7 +136,7 @@ def _onnx(location: str, path: Path, progress: Progress) -> Description:
 
 def _plan(path: Path) -> Description:
     beside, header = path.with_name(MANIFEST), read_plan_header(path)
-    manifest = Manifest.parse(read_bytes(beside), beside) if beside.is_file() else None
+    manifest = Manifest.parse(read_bytes(beside), beside) if is_file(beside) else None
     if manifest and path.name in manifest.plans and manifest.files[path.name].blake3 == digest_file(path):
         return _described(path.stem, "plan", manifest, manifest.signature)
     if facts := None if header.offset else describe_plan(path):

@@ -3,6 +3,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError
+from tritonpack.paths import is_file
 from tritonpack.progress import Progress, silent
 from tritonpack.repository.config import CONFIG
 from tritonpack.server.surroundings import PLAN_OPTIONS_VARIABLE
@@ -32,7 +33,7 @@ def serve(
         if not found.target or model_control_mode == "none":
             raise _nothing_to_serve(found)
         store.write_placeholder()
-    if (Path(store.triton_address) / CONFIG).is_file():
+    if is_file(Path(store.triton_address) / CONFIG):
         raise TritonpackError(
             "this is one model's folder", where=repository, fix="serve the folder that holds it"
         )

@@ -7,6 +7,7 @@ from pathlib import Path
 from tritonpack.endpoint.expectation import Expectation, from_release, from_repository
 from tritonpack.endpoint.smoke import SmokeReport, SmokeTest
 from tritonpack.errors import TritonpackError, UsageError, suggest
+from tritonpack.paths import is_file
 from tritonpack.store.served import read_current
 from tritonpack.store.store import MARKER
 from tritonpack.workflows.endpoints import resolve_endpoint
@@ -70,7 +71,7 @@ def read_expectations(
     if repo is None:
         return [Expectation(name) for name in dict.fromkeys(models)]
     found = resolve_store(repo, project_dir=project_dir)
-    if found.target or "://" in str(repo) or (Path(repo) / MARKER).is_file():
+    if found.target or "://" in str(repo) or is_file(Path(repo) / MARKER):
         served = read_current(found.store, found.project).models
         return from_release(served[name] for name in _chosen(list(served), models, found.store))
     expectations = {one.name: one for one in from_repository(Path(repo))}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypedDict, Unpack
 
 from tritonpack.errors import UsageError, suggest
+from tritonpack.paths import exists, is_file
 from tritonpack.progress import Event, Progress
 from tritonpack.repository.compatibility import Platform
 from tritonpack.store.folder import FolderBackend
@@ -94,13 +95,13 @@ def _require_no_mistyped_target(store: str | Path, project_dir: Path) -> None:
     if _is_unknown_name(store):
         from tritonpack.project.file import PROJECT_FILE, load_project
 
-        if (project_dir / PROJECT_FILE).is_file() and (targets := load_project(project_dir).targets):
+        if is_file(project_dir / PROJECT_FILE) and (targets := load_project(project_dir).targets):
             fix = f"write ./{store} for a new folder; for a target, {suggest(str(store), targets)}"
             raise _no_such_target(store, fix)
 
 
 def _is_unknown_name(store: str | Path) -> bool:
-    return isinstance(store, str) and "/" not in store and not Path(store).exists()
+    return isinstance(store, str) and "/" not in store and not exists(Path(store))
 
 
 def _no_such_target(store: str | Path, fix: str) -> UsageError:

@@ -9,6 +9,7 @@ from tritonpack.engine.native.bindings import network_signature
 from tritonpack.engine.request import PlanRequest
 from tritonpack.errors import TritonpackError, UsageError, raise_all
 from tritonpack.model.signature import Signature
+from tritonpack.paths import is_file
 from tritonpack.progress import Event, Progress
 
 
@@ -30,7 +31,7 @@ def build_plan(request: PlanRequest, progress: Progress) -> Signature:
         _add_profile(builder, config, profile, signature)
     config.progress_monitor = monitor = _Monitor(progress)
     if request.timing_cache and not IS_RTX:
-        saved: Any = request.timing_cache.read_bytes() if request.timing_cache.is_file() else b""
+        saved: Any = request.timing_cache.read_bytes() if is_file(request.timing_cache) else b""
         cache = config.create_timing_cache(saved) or config.create_timing_cache(saved[:0])
         config.set_timing_cache(cache, False)
     plan: Any = builder.build_serialized_network(network, config)

@@ -12,6 +12,7 @@ from tritonpack.engine.library import require_version
 from tritonpack.engine.native.api import BUILDER, IS_RTX, LOG, trt
 from tritonpack.engine.native.bindings import engine_profiles, engine_signature
 from tritonpack.files import cache_dir, digest_bytes, digest_file
+from tritonpack.paths import is_file
 
 
 def load_plugins(libraries: Iterable[Path]) -> None:
@@ -75,7 +76,7 @@ class Engine:
             )
             if self._kernels is None:
                 self._kernels = config.create_runtime_cache()
-                if self._kernels_file.is_file():
+                if is_file(self._kernels_file):
                     self._kernels.deserialize(self._kernels_file.read_bytes())
             config.set_runtime_cache(self._kernels)
             self._configs.append(config)

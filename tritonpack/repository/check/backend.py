@@ -4,6 +4,7 @@ from difflib import get_close_matches
 from typing import NamedTuple
 
 from tritonpack.errors import suggest
+from tritonpack.paths import exists
 from tritonpack.repository.check.subject import Subject
 from tritonpack.repository.config_tokens import TEMPLATE
 
@@ -73,7 +74,7 @@ def _selects(model: Subject, known: Format) -> bool:
         named = bool(config.default_model_filename == known.file)
         return named and not (known.backend == "tensorflow" and config.platform)
     first_version = model.subfolders[:1]
-    return not config.platform and any((model.folder / name / known.file).exists() for name in first_version)
+    return not config.platform and any(exists(model.folder / name / known.file) for name in first_version)
 
 
 def _check_pair(model: Subject) -> None:

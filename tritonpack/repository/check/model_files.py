@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from tritonpack.model.impostors import refuse_impostor
+from tritonpack.paths import exists, is_dir, is_file
 from tritonpack.repository.check.backend import has_stock_backend, model_file_name
 from tritonpack.repository.check.plan_model import check_plan
 from tritonpack.repository.check.python_model import check_python
@@ -34,7 +35,7 @@ def is_settled_by_text(model: Subject) -> bool:
 
 def _model_files(model: Subject, folder: Path) -> list[Path]:
     config, default = model.config, model_file_name(model)
-    if not default or config.platform == "ensemble" or not folder.is_dir():
+    if not default or config.platform == "ensemble" or not is_dir(folder):
         return []
     by_gpu = dict(sorted(config.cc_model_filenames.items()))
     names = list(dict.fromkeys([default, *by_gpu.values()]))
@@ -56,11 +57,11 @@ def _model_files(model: Subject, folder: Path) -> list[Path]:
 
 def _is_present(model: Subject, folder: Path, name: str) -> bool:
     left_at_home = model.mode.skip_private and any(map(is_private, Path(name).parts))
-    return not left_at_home and (folder / name).exists()
+    return not left_at_home and exists(folder / name)
 
 
 def _report_missing(model: Subject, folder: Path, name: str) -> None:
-    if model.config.backend == "pytorch" and (folder / "model.py").is_file():
+    if model.config.backend == "pytorch" and is_file(folder / "model.py"):
         return
     others = ", ".join(sorted(entry.name for entry in folder.iterdir() if not is_private(entry.name))[:10])
     fix = f"put the model at {folder / name}"
@@ -77,9 +78,9 @@ def _check_file(model: Subject, version: int, path: Path) -> None:
 
         check_onnx(model, version, path)
     elif backend in ("tensorrt", "python"):
-        if path.is_file():
+        if is_file(path):
             (check_plan if backend == "tensorrt" else check_python)(model, version, path)
         else:
             model.error(path, "this is not a file", "put the model itself under this name")
-    elif path.is_file() and backend in ("pytorch", "tensorflow"):
+    elif is_file(path) and backend in ("pytorch", "tensorflow"):
         refuse_impostor(path, text_only=True)

@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 
+from tritonpack.paths import exists, is_file
 from tritonpack.repository.check.backend import resolve_backend
 from tritonpack.repository.check.bindings import scheduler_claims
 from tritonpack.repository.check.folders import check_name, check_version_policy, check_versions
@@ -33,13 +34,13 @@ def check_model(name: str, folder: Path, mode: Mode, config_file: Path | None = 
 
 def _read_config(model: Subject) -> None:
     path = model.config_file
-    if path.is_file():
+    if is_file(path):
         model.config, model.lines = read_config_with_lines(path)
         model.readable = True
         if _RUNAWAY_COMMENT.search(path.read_bytes()):
             problem = "lines end with a bare carriage return, so Triton reads all after a # as one comment"
             model.warn(path, problem, "save the file with Unix or Windows line ends")
-    elif path.exists() or path.is_symlink():
+    elif exists(path) or path.is_symlink():
         model.error(path, "this is not a file, or is a link to nothing", "put the config itself here")
     elif model.mode.strict:
         model.error(path, "there is no config, and auto-completion is off", "write one")

@@ -5,6 +5,7 @@ from pathlib import Path
 from tritonpack.model.empty_slots import node_that_may_crash
 from tritonpack.model.onnx_file import describe_node, read_onnx
 from tritonpack.model.signature import ANY_SIZE, Signature, Tensor
+from tritonpack.paths import is_dir
 from tritonpack.repository.check import bindings
 from tritonpack.repository.check.bindings import Claim
 from tritonpack.repository.check.built import trusted_manifest
@@ -19,7 +20,7 @@ _ASK_ONNXRUNTIME = "let  tritonpack build --backend onnxruntime  write the confi
 
 def check_onnx(model: Subject, version: int, path: Path) -> None:
     """Also completes `model.config`."""
-    path = path / "model.onnx" if path.is_dir() else path
+    path = path / "model.onnx" if is_dir(path) else path
     file = path.relative_to(model.folder).as_posix()
     onnx = read_onnx(path)
     with model.reading(path):

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from tritonpack.files import MAX_TEXT_BYTES
 from tritonpack.model.impostors import refuse_impostor
+from tritonpack.paths import is_dir
 from tritonpack.repository.check.subject import Subject
 
 _CLASS = "TritonPythonModel"
@@ -38,5 +39,5 @@ def _check_environment(model: Subject) -> None:
     parameter = model.config.parameters.get("EXECUTION_ENV_PATH")
     if parameter and parameter.string_value.startswith(_OWN_FOLDER):
         name = parameter.string_value.removeprefix(_OWN_FOLDER)
-        if ".." not in name and not (model.folder / name).is_dir():
+        if ".." not in name and not is_dir(model.folder / name):
             model.find_file(("parameters", "EXECUTION_ENV_PATH"), name.lstrip("/"), model.folder)

@@ -7,6 +7,7 @@ from os.path import abspath, normpath
 from pathlib import Path
 
 from tritonpack.errors import TritonpackError
+from tritonpack.paths import exists, is_dir, is_file
 from tritonpack.relations import with_members
 from tritonpack.repository.check.gpu_memory import check_fit
 from tritonpack.repository.check.members import check_ensembles, member_names
@@ -35,10 +36,10 @@ def check_repository(
     `gpu_memory`, in bytes, is what each language model must fit.
     """
     mode = Mode(config_only, strict, skip_private, gpu_memory)
-    if path.is_file() and path.suffix.lower() == ".pbtxt":
+    if is_file(path) and path.suffix.lower() == ".pbtxt":
         return _check_one(path.parent, mode, known_models, path)
-    if not path.is_dir():
-        problem = "this is not a folder" if path.exists() else "there is no such folder"
+    if not is_dir(path):
+        problem = "this is not a folder" if exists(path) else "there is no such folder"
         raise TritonpackError(problem, where=path, fix="name a Triton repository, or one model's folder")
     return (_check_one if _is_model_folder(path) else _check_all)(path, mode, known_models)
 
@@ -46,7 +47,7 @@ def check_repository(
 def check_fit_alone(path: Path, gpu_memory: int) -> Report:
     """Of a repository or one model folder. Any other fault, a broken config included, is left unsaid."""
     mode = Mode(config_only=False, strict=False, skip_private=True, gpu_memory=gpu_memory)
-    folders = [ModelFolder(path)] if path.is_dir() and _is_model_folder(path) else model_folders(path)
+    folders = [ModelFolder(path)] if is_dir(path) and _is_model_folder(path) else model_folders(path)
     models = [Subject(one.name, one.path / CONFIG, one.path, mode) for one in folders]
     for model in models:
         with suppress(TritonpackError):
@@ -107,20 +108,20 @@ def _published(configs: Mapping[str, Config], mode: Mode) -> dict[str, Subject]:
 
 
 def _subfolders(folder: Path) -> list[Path]:
-    return sorted(entry for entry in folder.iterdir() if entry.is_dir())
+    return sorted(entry for entry in folder.iterdir() if is_dir(entry))
 
 
 def _is_model_folder(folder: Path) -> bool:
     """Two of three signs decide: a config may be missing or astray, and a model may be named with digits."""
     inside = _subfolders(folder)
-    versions = [one for one in inside if VERSION_NAME.fullmatch(one.name) and not (one / "1").is_dir()]
+    versions = [one for one in inside if VERSION_NAME.fullmatch(one.name) and not is_dir(one / "1")]
     holds_models = any(_has_config(one) for one in inside if one not in versions)
     return _has_config(folder) + bool(versions) + (not holds_models) >= 2
 
 
 def _has_config(folder: Path) -> bool:
     try:
-        return (folder / CONFIG).exists()
+        return exists(folder / CONFIG)
     except OSError:
         return False
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from tritonpack.errors import TritonpackError
+from tritonpack.paths import is_dir, is_file
 from tritonpack.repository.check.report import Finding, Severity
 from tritonpack.repository.config import Config, schema
 from tritonpack.repository.config_parser import ConfigSyntaxError, FieldLines, FieldPath
@@ -48,7 +49,7 @@ class Subject:
         """In Triton's order."""
         if self.mode.config_only:
             return []
-        names = (entry.name for entry in self.folder.iterdir() if entry.is_dir())
+        names = (entry.name for entry in self.folder.iterdir() if is_dir(entry))
         return sorted(name for name in names if not (self.mode.skip_private and is_private(name)))
 
     @property
@@ -114,7 +115,7 @@ class Subject:
             return None
         elif self.mode.skip_private and any(is_private(part) for part in Path(name).parts if part != ".."):
             self.error(place, f'"{name}" is a private name, which is never published', "rename the file")
-        elif not path.is_file():
+        elif not is_file(path):
             self.error(place, f'the file "{name}" is missing', f"put it at {path}")
         else:
             return path

@@ -16,6 +16,7 @@ from tritonpack.model.language_model import (
     read_language_model,
     reading_settings,
 )
+from tritonpack.paths import is_file
 from tritonpack.repository.layout import ModelFolder
 from tritonpack.repository.llm.server_files import OWN_FOLDER
 
@@ -89,7 +90,7 @@ def read_served(model: ModelFolder, version: int) -> tuple[LanguageModel, Limits
         is_unset = not fraction or fraction.startswith("${")
         with reading_settings(model.path):
             return served, served.limits(kv_cache_fraction=None if is_unset else fraction)
-    if not (folder / MODEL_YAML).is_file():
+    if not is_file(folder / MODEL_YAML):
         return None
     with reading_settings(folder / MODEL_YAML):
         arguments = _read_yaml(folder / MODEL_YAML)
@@ -110,7 +111,7 @@ def _read_yaml(path: Path) -> object:
 
 def _read_at(location: str, version: Path) -> LanguageModel:
     folder = version / location.removeprefix(OWN_FOLDER)
-    if not location.startswith(OWN_FOLDER) and not (folder / LLM_CONFIG).is_file():
+    if not location.startswith(OWN_FOLDER) and not is_file(folder / LLM_CONFIG):
         fix = "run  tritonpack inspect --gpu-memory  on that model itself"
         raise WeightsElsewhereError(f'its weights are at "{location}", not here', where=version, fix=fix)
     return read_language_model(folder)

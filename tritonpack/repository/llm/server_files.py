@@ -7,6 +7,7 @@ from pathlib import Path
 
 from tritonpack.errors import UsageError
 from tritonpack.files import read_text
+from tritonpack.paths import is_file
 from tritonpack.repository.config import CONFIG, Config, parse_config
 from tritonpack.repository.layout import is_private
 
@@ -30,7 +31,7 @@ class Template:
         """`root` may be all_models itself, or the layout's folder in it."""
         root = root or IN_THE_IMAGE
         for folder in (root / layout / name, root / name):
-            if (folder / CONFIG).is_file():
+            if is_file(folder / CONFIG):
                 return cls(folder)
         raise UsageError(f"NVIDIA's {layout}/{name}/{CONFIG} is not here", where=root, fix=_COPY_THEM)
 
@@ -48,7 +49,7 @@ class Template:
     def code(self, *, must_mention: str = "TritonPythonModel") -> dict[str, Path]:
         """The files for a version folder: NVIDIA's Python, behind the entry that completes paths."""
         version = self.folder / "1"
-        if not (version / "model.py").is_file():
+        if not is_file(version / "model.py"):
             raise UsageError("NVIDIA's 1/model.py is not here", where=self.folder, fix=_COPY_THEM)
         if must_mention not in read_text(version / "model.py"):
             problem = f"this is not the file that TensorRT-LLM 1.2 or later has here: it lacks {must_mention}"

@@ -10,6 +10,7 @@ import triton_python_backend_utils as triton
 from tritonpack.model import dtypes
 from tritonpack.model.arrays import Array, Arrays
 from tritonpack.model.session import Session, wire_type
+from tritonpack.paths import is_dir
 from tritonpack.server.backends.batched import BatchedModel
 
 _NATIVE_DEFAULT_BATCH_SIZE = 4
@@ -55,7 +56,7 @@ class TritonPythonModel(BatchedModel):
 
 def _model_file(folder: Path, config: dict[str, Any]) -> Path:
     path: Path = folder / (config["default_model_filename"] or "model.onnx")
-    return path / "model.onnx" if path.is_dir() else path
+    return path / "model.onnx" if is_dir(path) else path
 
 
 def _describe(tensor: Any, batches: bool) -> dict[str, Any]:

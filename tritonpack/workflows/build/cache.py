@@ -12,6 +12,7 @@ from pydantic import StringConstraints
 
 from tritonpack.errors import TritonpackError
 from tritonpack.files import cache_dir, digest_file, file_lock, read_bytes, replacing, writing
+from tritonpack.paths import is_file
 from tritonpack.progress import Event, Progress
 from tritonpack.records import Stored
 from tritonpack.repository.manifest import ANSWERS, BUILD_LOG
@@ -75,10 +76,10 @@ class Cache:
         with _tolerating_outage(progress):
             if self.shelf:
                 self.shelf.download(f"timings/{key}", copy)
-        if kept.is_file() and not copy.is_file():
+        if is_file(kept) and not is_file(copy):
             shutil.copyfile(kept, copy)
         yield copy
-        if copy.is_file():
+        if is_file(copy):
             with file_lock(kept), replacing(kept) as part:
                 shutil.copyfile(copy, part)
             with _tolerating_outage(progress):

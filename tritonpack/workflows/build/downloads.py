@@ -6,6 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from tritonpack.errors import TritonpackError
 from tritonpack.files import file_lock, replacing
+from tritonpack.paths import is_file
 from tritonpack.progress import Event, Progress
 from tritonpack.repository.digests import remembered_digest
 from tritonpack.workflows.build.locations import public_address
@@ -16,8 +17,8 @@ def download(location: str, path: Path, progress: Progress) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     note = path.with_name(f".{path.name}.tag")
     with file_lock(path):
-        digest, _, noted_tag = (note.read_text("latin-1") if note.is_file() else "").partition(" ")
-        known = noted_tag if path.is_file() and digest == remembered_digest(path) else None
+        digest, _, noted_tag = (note.read_text("latin-1") if is_file(note) else "").partition(" ")
+        known = noted_tag if is_file(path) and digest == remembered_digest(path) else None
         tag, size, blocks = (_from_web if location.startswith("http") else _from_s3)(location, known)
         if tag and tag == known:
             return

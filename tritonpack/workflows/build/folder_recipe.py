@@ -10,6 +10,7 @@ from pathlib import Path
 from tritonpack.errors import UsageError
 from tritonpack.model.sample_files import read_samples
 from tritonpack.model.tolerance import Criteria
+from tritonpack.paths import is_dir
 from tritonpack.progress import Progress
 from tritonpack.project.models import ONNX_KEYS, Model
 from tritonpack.repository.config import CONFIG, format_config
@@ -108,11 +109,9 @@ class FolderRecipe(Recipe):
 def _files_in(folder: Path, *, skip_versions: bool = False) -> dict[str, Path]:
     files: dict[str, Path] = {}
     for entry in sorted(folder.iterdir()):
-        if is_private(entry.name) or (
-            skip_versions and entry.is_dir() and VERSION_NAME.fullmatch(entry.name)
-        ):
+        if is_private(entry.name) or (skip_versions and is_dir(entry) and VERSION_NAME.fullmatch(entry.name)):
             continue
-        if entry.is_dir():
+        if is_dir(entry):
             files |= {f"{entry.name}/{name}": path for name, path in _files_in(entry).items()}
         else:
             files[entry.name] = entry

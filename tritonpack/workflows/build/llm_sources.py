@@ -9,6 +9,7 @@ from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.files import read_text
 from tritonpack.model.impostors import refuse_impostor
 from tritonpack.model.language_model import LLM_CONFIG, LanguageModel, reading_settings
+from tritonpack.paths import is_dir, is_file
 from tritonpack.progress import Event, Progress
 from tritonpack.repository.digests import remembered_digest
 from tritonpack.repository.layout import is_private
@@ -36,7 +37,7 @@ class LlmSource:
         if address := HUB_MODEL.fullmatch(location):
             snapshot = hub_snapshot(address["repo"], address["revision"], [LLM_CONFIG], _LEFT_OUT)
             return cls(snapshot, address["repo"])
-        if "://" in location or not Path(location).is_dir():
+        if "://" in location or not is_dir(Path(location)):
             fix = "name a folder, hf://owner/name or hf://owner/name@revision"
             problem = "this is neither a folder nor a Hugging Face model"
             raise UsageError(problem, where=public_address(location), fix=fix)
@@ -66,7 +67,7 @@ class LlmSource:
         return {
             path.name: path
             for path in sorted(self.folder.iterdir())
-            if path.is_file()
+            if is_file(path)
             and _matches(path.name, patterns)
             and not (is_private(path.name) or _matches(path.name, _LEFT_OUT))
         }
@@ -93,7 +94,7 @@ def require_weights(model: LanguageModel) -> None:
 def _promised_files(model: LanguageModel) -> set[str]:
     if model.engine:
         return {f"rank{rank}.engine" for rank in range(model.engine.limits.gpus)}
-    if not (path := model.folder / _SHARD_LIST).is_file():
+    if not is_file(path := model.folder / _SHARD_LIST):
         return set()
     with reading_settings(path):
         return set(map(str, json.loads(read_text(path, 2**28))["weight_map"].values()))

@@ -13,6 +13,7 @@ from tritonpack.engine.cuda import find_gpu
 from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.files import cache_dir, digest_file, file_lock
 from tritonpack.model.language_model import LLM_CONFIG
+from tritonpack.paths import is_file
 from tritonpack.progress import Event, Progress
 from tritonpack.workflows.build.llm_job import LlmJob, as_flags
 from tritonpack.workflows.build.llm_sources import MODEL_FILES, require_weights
@@ -34,7 +35,7 @@ class EngineBuild:
 
     @cached_property
     def checkpoint(self) -> Path:
-        script = digest_file(self._script) if self._script.is_file() else None
+        script = digest_file(self._script) if is_file(self._script) else None
         source = self._job.source.fingerprint(MODEL_FILES)
         key = digest_of(source, self._quantize_flags(), script, self._version())
         return cache_dir("llm-checkpoints") / key[:32]
@@ -64,7 +65,7 @@ class EngineBuild:
         _run(self._build_command(), BUILDER)
 
     def _quantize(self, progress: Progress) -> None:
-        if not self._script.is_file():
+        if not is_file(self._script):
             fix = "name TensorRT-LLM's examples/quantization/quantize.py in llm.quantize_script"
             raise UsageError("there is no such file", where=self._script, fix=fix)
         self._job.source.files(MODEL_FILES, progress)
@@ -102,11 +103,11 @@ class EngineBuild:
 
 def _once(folder: Path, make: Callable[[], None]) -> None:
     with file_lock(folder):
-        if (folder / _FINISHED).is_file():
+        if is_file(folder / _FINISHED):
             return
         shutil.rmtree(folder, ignore_errors=True)
         make()
-        if not (folder / LLM_CONFIG).is_file():
+        if not is_file(folder / LLM_CONFIG):
             fix = "run the commands that --dry-run prints, and read their output"
             raise TritonpackError(f"the tool ended well but wrote no {LLM_CONFIG}", where=folder, fix=fix)
         (folder / _FINISHED).touch()

@@ -14,6 +14,7 @@ from tritonpack.errors import UsageError
 from tritonpack.files import digest_bytes, digest_file
 from tritonpack.model.answers import Answers
 from tritonpack.model.arrays import Arrays
+from tritonpack.paths import is_file
 from tritonpack.progress import Progress
 from tritonpack.project.models import Model
 from tritonpack.repository.config import Config
@@ -43,7 +44,7 @@ class Built:
     @property
     def answers(self) -> Answers | None:
         path = self.folder / str(self.version) / ANSWERS
-        return Answers.read(path) if path.is_file() else None
+        return Answers.read(path) if is_file(path) else None
 
 
 class Recipe(ABC):
@@ -58,7 +59,7 @@ class Recipe(ABC):
         self.name, self.settings, self.project = name, settings, project
         validate_overrides(settings.triton, f"models.{name}.triton")
         for path in (settings.samples, settings.expected, *settings.labels.values(), *settings.plugins):
-            if path and not path.is_file():
+            if path and not is_file(path):
                 raise UsageError(f"models.{name}: there is no such file", where=path, fix="correct the path")
 
     @abstractmethod

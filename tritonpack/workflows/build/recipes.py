@@ -6,6 +6,7 @@ from graphlib import CycleError, TopologicalSorter
 from tritonpack.engine.plan_file import read_plan_header
 from tritonpack.errors import TritonpackError, UsageError, collecting, raise_all, suggest
 from tritonpack.model.language_model import LLM_CONFIG
+from tritonpack.paths import is_dir, is_file
 from tritonpack.progress import Progress
 from tritonpack.project.file import Project
 from tritonpack.project.models import Step
@@ -44,10 +45,10 @@ def _choose(name: str, project: Project, recipes: dict[str, Recipe], progress: P
     if settings.backend == "tensorrt-llm":
         return _choose_language_model(name, project, recipes)
     path = sources.fetch(settings.source, progress, expected_sha256=settings.sha256)
-    if (path / LLM_CONFIG).is_file() and not ModelFolder(path).versions:
+    if is_file(path / LLM_CONFIG) and not ModelFolder(path).versions:
         fix = 'for a language model, set  backend = "tensorrt-llm"; otherwise name its ONNX file'
         raise UsageError(f"models.{name}: this is not a Triton model folder", where=path, fix=fix)
-    if path.is_dir():
+    if is_dir(path):
         from tritonpack.workflows.build.folder_recipe import FolderRecipe
 
         return FolderRecipe(name, settings, project.project, path, set(project.models))

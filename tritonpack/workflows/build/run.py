@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tritonpack.errors import TritonpackError, UsageError, collecting, raise_all
+from tritonpack.paths import is_dir
 from tritonpack.progress import Progress, silent
 from tritonpack.project.file import Project, load_project, validate
 from tritonpack.records import Record
@@ -108,7 +109,7 @@ def _project_with(folder: str | Path, name: str | None, settings: Mapping[str, A
     changes = {key: getattr(checked, key) for key in settings}
     models = {
         name: model.model_copy(update=changes)
-        if model.source and not Path(model.source).is_dir() and model.backend != "tensorrt-llm"
+        if model.source and not is_dir(Path(model.source)) and model.backend != "tensorrt-llm"
         else model
         for name, model in project.models.items()
     }

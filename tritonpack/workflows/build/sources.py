@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.files import cache_dir, digest_bytes
+from tritonpack.paths import exists, is_file
 from tritonpack.progress import Event, Progress
 from tritonpack.repository.digests import sha256
 from tritonpack.workflows.build.downloads import download
@@ -34,7 +35,7 @@ def fetch(
         identity = f"{public_address(location)} {expected or urlsplit(location).query}"
         folder = cache_dir("sources") / digest_bytes(identity.encode())[:32]
         path = beside or folder / (Path(file_name(location)).name or "model")
-        if not (expected and path.is_file() and expected in (sha256(path), _whole_sha256(path))):
+        if not (expected and is_file(path) and expected in (sha256(path), _whole_sha256(path))):
             download(location, path, progress)
     else:
         fix = (
@@ -43,7 +44,7 @@ def fetch(
             else _FORMS
         )
         raise UsageError(f'a source cannot start with "{scheme}://"', where=public_address(location), fix=fix)
-    if not path.exists():
+    if not exists(path):
         raise UsageError("there is no such file or folder", where=path, fix=_FORMS)
     if expected:
         _require_digest(location, path, expected, progress)
@@ -81,13 +82,13 @@ def _weights_of(path: Path) -> list[str]:
 def _whole_sha256(path: Path) -> str | None:
     """Over the digests of an ONNX file and of its external weights, a line each. None without all of those."""
     weights = [path.parent / name for name in _weights_of(path)]
-    if not weights or not all(map(Path.is_file, weights)):
+    if not weights or not all(map(is_file, weights)):
         return None
     return hashlib.sha256("".join(f"{sha256(file)}\n" for file in (path, *weights)).encode()).hexdigest()
 
 
 def _require_digest(location: str, path: Path, expected: str, progress: Progress) -> None:
-    found = sha256(path) if path.is_file() else "that of a folder"
+    found = sha256(path) if is_file(path) else "that of a folder"
     if found == expected or _whole_sha256(path) == expected:
         return
     if _weights_of(path) and not location.startswith("http://"):

@@ -10,6 +10,7 @@ from typing import Literal
 
 from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.files import cache_dir, digest_bytes, file_lock
+from tritonpack.paths import exists, is_dir, is_file
 from tritonpack.progress import Event, Progress
 from tritonpack.records import Record
 from tritonpack.repository import writer
@@ -69,7 +70,7 @@ class _Job:
         name, started = recipe.name, time.monotonic()
         existing = ModelFolder(self._repository / name)
         version = (
-            recipe.settings.version or max(existing.versions if existing.path.is_dir() else [], default=0) + 1
+            recipe.settings.version or max(existing.versions if is_dir(existing.path) else [], default=0) + 1
         )
         model = _current(existing)
         unchanged = model is not None and self._is_up_to_date(model, recipe)
@@ -154,7 +155,7 @@ class _Job:
             one.model_name for model in staged.values() for one in model.config.ensemble_scheduling.step
         }
         for name in members - self._built.keys():
-            if (self._repository / name / CONFIG).is_file():
+            if is_file(self._repository / name / CONFIG):
                 others[name] = ModelFolder(self._repository / name).config
         report = check_repository(self._staging, known_models=others)
         findings = tuple(
@@ -167,7 +168,7 @@ class _Job:
 
     def _keep_foreign_config(self, folder: Path, previous: Built | None, version: int) -> None:
         ours = previous and writer.config_digest(previous.config) == previous.manifest.config_digest
-        if (folder / CONFIG).is_file() and not ours:
+        if is_file(folder / CONFIG) and not ours:
             kept = shutil.copyfile(folder / CONFIG, folder / f".config-before-{version}.pbtxt")
             self._progress(
                 Event(f"{folder.name}: its config was written by hand, and is kept as {kept}", warning=True)
@@ -185,6 +186,6 @@ def _current(model: ModelFolder) -> Built | None:
 
 def _refuse_foreign_version(model: ModelFolder, version: int) -> None:
     folder = model.path / str(version)
-    if folder.exists() and not (folder / MANIFEST).exists():
+    if exists(folder) and not exists(folder / MANIFEST):
         problem = f"models.{model.name}: version {version} would replace files that tritonpack did not write"
         raise UsageError(problem, where=folder, fix="name another folder with -o, or move these away")

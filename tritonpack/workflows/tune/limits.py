@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from tritonpack.model.batching import DEFAULT_MAX_BATCH_SIZE
+from tritonpack.paths import is_dir
 from tritonpack.project.file import Project
 from tritonpack.repository.config import Config, schema
 from tritonpack.repository.overrides import apply_overrides
@@ -13,7 +14,7 @@ _MOST_GROWTH = 4
 
 def as_written(name: str, config: Config, project: Project) -> Config:
     """The part of a served config that the user wrote, and that a build will therefore not adapt."""
-    if (settings := project.models.get(name)) and not Path(settings.source or "").is_dir():
+    if (settings := project.models.get(name)) and not is_dir(Path(settings.source or "")):
         return apply_overrides(schema.ModelConfig(), settings.triton, f"models.{name}.triton")
     return config
 
@@ -38,6 +39,6 @@ def largest_batch(name: str, config: Config, project: Project) -> int:
     settings, limit = project.models.get(name), int(config.max_batch_size)
     if not settings or settings.backend != "onnxruntime" or config.platform != "onnxruntime_onnx":
         return limit
-    if Path(settings.source or "").is_dir():
+    if is_dir(Path(settings.source or "")):
         return limit
     return max(limit, settings.max_batch_size or _MOST_GROWTH * DEFAULT_MAX_BATCH_SIZE)

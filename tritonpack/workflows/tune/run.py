@@ -11,6 +11,7 @@ from tritonpack.endpoint.grpc_client import GrpcClient
 from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.endpoint.load.inputs import RequestForm, UnfitModelError
 from tritonpack.errors import UsageError, suggest
+from tritonpack.paths import exists, is_file
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.project.file import PROJECT_FILE, Project, load_project
 from tritonpack.server.triton import LocalTriton
@@ -67,12 +68,12 @@ def tune(
         }
     )
     path = Path(project_dir) / PROJECT_FILE
-    project = load_project(project_dir) if write or path.is_file() or not (url and models) else Project()
+    project = load_project(project_dir) if write or is_file(path) or not (url and models) else Project()
     names = _models_to_tune(project, models, must_be_listed=write or not url)
     _refuse_mixed_flags(url, grpc, backend, len(names) > 1 and bool(samples or shapes))
     if not url:
         _refuse_credentials(connection)
-    if samples and not Path(samples).exists():
+    if samples and not exists(Path(samples)):
         raise UsageError("--samples: there is no such file", where=samples, fix="check the path")
     staging = resolve_endpoint(url, grpc=grpc or (), project_dir=project_dir, **connection) if url else None
     result = Tuning(server=_describe(staging), latency_budget_ms=latency_budget_ms)

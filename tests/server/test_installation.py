@@ -1,0 +1,69 @@
+"""The environment that the local server gets on a Python that is too new for it."""
+
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from importlib.metadata import version
+
+import pytest
+
+import tritonpack
+from tests.support.building import refusal
+from tritonpack.server.installation import find_installation
+
+pytestmark = pytest.mark.skipif(
+    sys.version_info < (3, 13), reason="the server is installed beside tritonpack"
+)
+
+
+@pytest.fixture
+def prefix(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "prefix", str(tmp_path))
+    return tmp_path
+
+
+def output(python, program):
+    return subprocess.run([python, "-I", "-c", program], capture_output=True, text=True).stdout.split()
+
+
+def test_it_runs_this_tritonpack_with_the_same_runtimes(cli):
+    python = cli("serve", "--install").stdout.strip()
+    same = ["onnxruntime", "tokenizers", "tensorrt-rtx"]
+    program = f"""
+import os, sys, tritonpack
+from importlib.metadata import version
+print(sys.version_info.minor, os.path.realpath(tritonpack.__file__), *map(version, {same}))
+"""
+    assert output(python, program) == ["12", tritonpack.__file__, *map(version, same)]
+
+
+def test_it_is_installed_once_and_updated_without_losing_the_users_packages(prefix, monkeypatch):
+    events = []
+    with ThreadPoolExecutor() as pool:
+        first, second = pool.map(find_installation, [events.append] * 2)
+    assert (first, len(events)) == (second, 1)
+    assert (first.server / "bin" / "tritonserver").is_file()
+
+    (first.packages / "mine.py").write_text("print('kept')")
+    (prefix / "tritonpack-server" / "installed.json").write_text('["of an earlier tritonpack"]')
+    with monkeypatch.context() as patch:
+        patch.setenv("UV_OFFLINE", "no such value")
+        assert "could not be installed" in refusal(find_installation).problem
+    find_installation(events.append)
+    assert (len(events), output(first.python, "import tritonpack, mine")) == (2, ["kept"])
+
+    (numpy,) = first.packages.glob("numpy-*.dist-info")
+    shutil.rmtree(numpy)  # its files are links into uv's cache
+    numpy.mkdir()
+    (numpy / "METADATA").write_text("Name: numpy\nVersion: 2.6.0\n")
+    error = refusal(find_installation)
+    assert "wrong tensors under NumPy 2.6.0" in error.problem
+    assert f"{first.python} -m pip install 'numpy<2'" in error.fix
+
+
+def test_a_missing_python_is_named(prefix, monkeypatch):
+    monkeypatch.setenv("PATH", str(prefix))
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(prefix / "none"))
+    monkeypatch.setenv("UV_PYTHON_DOWNLOADS", "never")
+    assert "put python3.12 on PATH" in refusal(find_installation).fix
