@@ -69,7 +69,7 @@ def test_samples_and_labels(source, tmp_path):
         'samples = "header.npz"': "do not fit this machine's memory",
         'samples = "many.npz"': "the limit is 100,000",
         'samples = "bzip.npz"': "not packed as NumPy packs it",
-        'samples = "deep.json"': "recursion depth",
+        'samples = "deep.json"': "nested too deeply",
         'samples = "large.json"': "the limit is 268,435,456",
         'labels.y = "labels.txt"': "the limit is 16,777,216",
     }

@@ -49,7 +49,7 @@ _BY_WORDS: list[tuple[str, Kind, str]] = [
     (r"protocol is restricted", "403", "access is forbidden"),
     (_NOT_GRPC, "proxy", "this is a proxy or a port that does not speak gRPC"),
     (r"resolving|DNS resolution|name resolution", "dns", "the host's name does not resolve"),
-    (r"handshake|SSL|TLS|certificate|peer verification", "tls", "TLS failed"),
+    (r"handshake|SSL|TLS|certificate|peer verification|Hostname Verification", "tls", "TLS failed"),
     (r"Connection refused", "refused", "the connection was refused"),
 ]
 _PARAMETER_FIELDS = {bool: "bool_param", int: "int64_param", str: "string_param"}

@@ -85,6 +85,8 @@ def _read(path: Path) -> list[Case]:
     except MemoryError as error:
         problem = "these samples do not fit this machine's memory"
         raise UsageError(problem, where=path, fix=_FEWER) from error
+    except RecursionError as error:
+        raise UsageError("these samples are nested too deeply", where=path, fix=_HOW_TO_SAVE) from error
     except (*ARCHIVE_FAULTS, AttributeError, OSError, SyntaxError, tokenize.TokenError) as error:
         reason = f"it has no {error}" if isinstance(error, KeyError) else error
         raise UsageError(f"cannot read these samples: {reason}", where=path, fix=_HOW_TO_SAVE) from error
@@ -103,7 +105,7 @@ def _read_npz(path: Path) -> Arrays:
                     f"{member.filename} is not packed as NumPy packs it"
                 )  # nor unpacked in steps
             with archive.open(member) as file:
-                arrays[member.filename.removesuffix(".npy")] = read_array(file, allow_pickle=False)  # type: ignore[no-untyped-call, unused-ignore]
+                arrays[member.filename.removesuffix(".npy")] = read_array(file, allow_pickle=False)
         return arrays
 
 
