@@ -134,3 +134,10 @@ def test_odd_names_and_broken_links_give_findings(repo):
 def test_a_path_that_is_no_folder(repo):
     with pytest.raises(TritonpackError, match="no such folder"):
         repo.check("absent")
+
+
+def test_python_that_is_too_new_for_the_server(repo):
+    repo.python()
+    (code,) = repo.path.glob("*/1/model.py")
+    code.write_text(f"try: pass\nexcept KeyError, ValueError: pass\n{code.read_text()}")
+    repo.finds(("warning", "not Python that can be parsed", "unless the server's Python is newer"))

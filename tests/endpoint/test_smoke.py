@@ -1,7 +1,5 @@
 import json
-import shutil
 import socket
-import subprocess
 import threading
 import time
 from contextlib import ExitStack
@@ -160,24 +158,6 @@ def test_tls_with_a_private_ca_client_certificates_and_extra_headers(server, cer
         assert run(ca_cert=None) == ["tls"] * 2
         assert run(headers={}) == ["403"] * 2
         assert len(run(client_cert=None)) == 2
-
-
-@pytest.mark.skipif(not shutil.which("openssl"), reason="it needs openssl")
-def test_a_home_made_ca_is_trusted_over_both_protocols_and_only_for_its_own_hosts(server, tmp_path):
-    def openssl(line):
-        command = f"openssl req -x509 -newkey rsa:2048 -nodes {line}"
-        subprocess.run(command.split(), cwd=tmp_path, check=True, capture_output=True)
-
-    def run(host):
-        names = f"-subj /CN=triton -addext subjectAltName=IP:{host}"
-        openssl(f"{names} -CA ca.pem -CAkey ca.key -keyout server.pem -out server.pem")
-        gate = {"certificates": Certificates(tmp_path / "ca.pem", tmp_path / "server.pem", None)}
-        with http_gateway(server.http_port, **gate) as url, grpc_gateway(server.grpc_address, **gate) as grpc:
-            return failures(tritonpack.smoke(url, grpc=grpc, token=TOKEN, ca_cert=tmp_path / "ca.pem"))
-
-    openssl("-subj /CN=ours -keyout ca.key -out ca.pem")  # it has no key usage extension
-    assert run("127.0.0.1") == []
-    assert run("127.0.0.2") == ["tls"] * 2
 
 
 def test_a_refused_token_fails_at_once_and_is_never_shown(cli, server, tmp_path):

@@ -2,6 +2,7 @@ import json
 import signal
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -9,7 +10,7 @@ import psutil
 import pytest
 
 import tritonpack
-from tests.support.building import build_graph, refusal, serving
+from tests.support.building import build_graph, python_model, refusal, serving
 from tests.support.deploying import Site
 from tests.support.models import scale
 from tests.support.servers import wait_until
@@ -117,3 +118,26 @@ def test_a_target_is_served_before_its_first_release(tmp_path, bucket, in_a_buck
     with serving("prod", model_control_mode="explicit", project_dir=tmp_path) as server:
         site.configure(http=[server.http_url], state=f"{store}-records").run("deploy")
         assert [(model.name, model.condition) for model in site.run("status").models] == [("scale", "ok")]
+
+
+@pytest.mark.timeout(60)
+def test_paths_stay_text_in_the_shell_command_that_triton_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = tmp_path / "my models; touch ran #"
+    model = build_graph(folder, scale(2)).path
+    with serving(model.parent) as server:
+        assert not tritonpack.smoke(server.http_url, repo=model.parent).failures
+    assert not (tmp_path / "ran").exists()
+
+    model.rename(model.with_name("my model"))
+    assert "a model of this name" in refusal(serving(model.parent).__enter__).problem
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    assert "set TMPDIR" in refusal(serving(model.parent).__enter__).fix
+    assert list(folder.glob("tritonpack-serve-*")) == []
+
+
+def test_a_package_that_a_model_lacks_is_to_go_into_the_servers_python(tmp_path, cli):
+    python_model(tmp_path / "repo" / "m", "", "import not_installed")
+    python = cli("serve", "--install", "--json").json()["python"]
+    assert f"{python} -m pip install PACKAGE" in refusal(serving(tmp_path / "repo").__enter__).fix
+    assert "either what to serve or --install" in cli("serve", code=2).stderr

@@ -3,29 +3,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Literal
 
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import tritonpack
 from tritonpack.cli.completion import target_names
 from tritonpack.cli.options import AsJson, EndpointUrl, Plugins, ProjectDir, VersionCompatible
 from tritonpack.cli.output import hint, say
-
-
-def _install(wanted: bool) -> None:
-    if wanted:
-        from tritonpack.server.installation import find_installation
-
-        say(str(find_installation(lambda event: hint(event.message)).python))
-        raise Exit
+from tritonpack.errors import UsageError
 
 
 def serve(
     repository: Annotated[
-        str,
+        str | None,
         Argument(
             metavar="REPO|STORE", help="A folder, a store or a target's name.", autocompletion=target_names
         ),
-    ],
+    ] = None,
     host: Annotated[
         str, Option(metavar="ADDRESS", help="The address to listen on. Triton has no authentication.")
     ] = "127.0.0.1",
@@ -43,8 +36,6 @@ def serve(
         bool,
         Option(
             "--install",
-            callback=_install,
-            is_eager=True,
             help="Only install the server, and print the path of its Python.",
         ),
     ] = False,
@@ -53,6 +44,16 @@ def serve(
     as_json: AsJson = False,
 ) -> None:
     """Run a real Triton server here, until Ctrl-C."""
+    if install == (repository is not None):
+        raise UsageError(
+            "serve takes either what to serve or --install", fix="for example  tritonpack serve build"
+        )
+    if repository is None:
+        from tritonpack.server.installation import find_installation
+
+        python = str(find_installation(lambda event: hint(event.message)).python)
+        say(json.dumps({"python": python}) if as_json else python)
+        return
     with (
         suppress(KeyboardInterrupt),
         tritonpack.serve(

@@ -7,9 +7,12 @@ from pathlib import Path
 
 import httpx2
 from lightkube import ApiError, Client, ConfigError, KubeConfig
+from lightkube.config.client_adapter import verify_cluster
+from lightkube.config.kubeconfig import SingleConfig
 
 from tritonpack.errors import TritonpackError, UsageError
 from tritonpack.paths import is_file
+from tritonpack.web import like_curl, proxy_for
 
 _FIXES = {
     401: "renew the credentials in the kubeconfig",
@@ -32,7 +35,7 @@ class Cluster:
             else list(filter(None, os.environ.get("KUBECONFIG", "").split(os.pathsep)))
         )
         try:
-            self._client = Client(_load(files).get(context), namespace=namespace)
+            self._client = _connect(_load(files).get(context), namespace)
         except Exception as error:  # a YAML error would quote the file, which holds secrets
             reason = (
                 error
@@ -57,6 +60,14 @@ class Cluster:
         except (httpx2.HTTPError, ConfigError) as error:
             problem = f"the Kubernetes API cannot be reached: {error}"
             raise ClusterUnreachableError(problem, where=where, fix="check the kubeconfig's server") from None
+
+
+def _connect(config: SingleConfig | None, namespace: str | None) -> Client:
+    if config is None or config.user is None:
+        raise ConfigError("it has no current context with a user")
+    tls = like_curl(verify_cluster(config.cluster, config.user, config.abs_file))
+    transport = httpx2.HTTPTransport(verify=tls, proxy=proxy_for(config.cluster.server))
+    return Client(config, namespace=namespace, transport=transport)
 
 
 def _load(files: list[Path] | list[str]) -> KubeConfig:

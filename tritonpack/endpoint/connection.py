@@ -54,11 +54,11 @@ class Connection:
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
+        from tritonpack.web import trusting  # urllib3 is slow to import
+
         reading = self.ca_cert
         try:
-            context = ssl.create_default_context(cafile=self.ca_cert)
-            if self.ca_cert:  # Python alone refuses a CA that lacks optional extensions; gRPC and S3 take it
-                context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+            context = trusting(self.ca_cert)
             if reading := self.client_cert:
                 context.load_cert_chain(reading, self.client_key, password="")
         except OSError as error:

@@ -7,6 +7,7 @@ A newer one gives it a virtual environment of its own, which sees the same trito
 import json
 import os
 import platform
+import shlex
 import shutil
 import subprocess
 import sys
@@ -22,11 +23,16 @@ from tritonpack.progress import Event, Progress, silent
 
 PYTHON = "3.12"
 
+_LIBRARY_IS_MISSING = 127
 _PACKAGE = Path(__file__).parents[1]
 _SAME_VERSION_AS_HERE = (
-    *("onnxruntime", "tokenizers", "cuda-bindings"),
+    *("onnxruntime", "onnxruntime-gpu", "tokenizers", "cuda-bindings"),
     *(builder + cuda for builder in ("tensorrt", "tensorrt-rtx") for cuda in ("", "-cu12", "-cu13")),
 )
+
+
+class InstallationError(TritonpackError):
+    """The server was asked for, with the `serve` extra, but cannot be made to work."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,29 @@ class Installation:
     def server(self) -> Path:
         return self.packages / "pytriton" / "tritonserver"
 
+    @property
+    def stub(self) -> Path:
+        """The program in which Triton runs each instance of a Python model."""
+        return self.server / "python_backend_stubs" / PYTHON / "triton_python_backend_stub"
+
+    @property
+    def environment(self) -> dict[str, str]:
+        """The stub takes its packages from the first `python3` on PATH, and needs libpython."""
+        libraries = [
+            self.packages / "nvidia_pytriton.libs",
+            self.base_prefix / "lib",
+            os.environ.get("LD_LIBRARY_PATH"),
+        ]
+        return {
+            **os.environ,
+            "PATH": os.pathsep.join([str(self.python.parent), os.environ.get("PATH", "")]),
+            "LD_LIBRARY_PATH": os.pathsep.join(map(str, filter(None, libraries))),
+        }
+
+    def pip_install(self, *requirements: str) -> str:
+        """The command for a user to run."""
+        return shlex.join([str(self.python), "-m", "pip", "install", *requirements, "numpy<2"])
+
 
 def find_installation(progress: Progress = silent) -> Installation:
     """Install the server first, if it is missing or out of date."""
@@ -50,11 +79,26 @@ def find_installation(progress: Progress = silent) -> Installation:
     else:
         fix = "install tritonpack with its `serve` extra, on Linux with glibc 2.35 or later"
         raise TritonpackError("the local Triton server is not installed", fix=fix)
+    _require_working(found)
+    return found
+
+
+def _require_working(found: Installation) -> None:
     for numpy in metadata.distributions(name="numpy", path=[str(found.packages)]):
         if not numpy.version.startswith("1."):
             problem = f"Triton's Python backend sends wrong tensors under NumPy {numpy.version}"
-            raise TritonpackError(problem, fix=f"run  {found.python} -m pip install 'numpy<2'")
-    return found
+            raise InstallationError(problem, fix=f"run  {found.pip_install()}")
+    if not exists(found.stub):
+        fix = "delete the folder tritonpack-server or, on Python 3.12, install nvidia-pytriton again"
+        raise InstallationError("the local Triton server is damaged", where=found.server, fix=fix)
+    # Triton would wait for ever for a stub that cannot start.
+    trial = subprocess.run(
+        found.stub, env=found.environment, capture_output=True, text=True, errors="replace"
+    )
+    if trial.returncode == _LIBRARY_IS_MISSING:
+        problem = f"Triton's Python backend cannot start: {trial.stderr.strip().partition(': ')[2]}"
+        fix = f"install that library; Debian and Ubuntu have Python's in the package libpython{PYTHON}"
+        raise InstallationError(problem, where=found.base_prefix, fix=fix)
 
 
 def _own_environment(folder: Path, progress: Progress) -> Installation:
@@ -70,7 +114,7 @@ def _own_environment(folder: Path, progress: Progress) -> Installation:
     if not is_current():
         if not os.access(folder.parent, os.W_OK):
             fix = "run  tritonpack serve --install  as its owner, or use a virtual environment of your own"
-            raise TritonpackError(
+            raise InstallationError(
                 "the local Triton server cannot be installed here", where=folder.parent, fix=fix
             )
         with FileLock(folder.with_suffix(".lock")):
@@ -81,7 +125,7 @@ def _own_environment(folder: Path, progress: Progress) -> Installation:
                     _create(folder)
                 _uv(
                     ["pip", "install", "--python", python, "--compile-bytecode", *requirements],
-                    fix="check the network and the free space; UV_DEFAULT_INDEX names a package mirror",
+                    fix="check the network and the disk; UV_DEFAULT_INDEX names a mirror, UV_FIND_LINKS wheels",
                 )
                 (packages / _PACKAGE.name).unlink(missing_ok=True)
                 (packages / _PACKAGE.name).symlink_to(_PACKAGE)
@@ -93,22 +137,25 @@ def _requirements() -> list[str]:
     """What the `serve` extra installs on the server's Python, and pip for users' own packages."""
     from packaging.requirements import Requirement
 
-    requirements = ["pip"]
+    versions = {"pip": ""}
     for one in map(Requirement, metadata.requires(_PACKAGE.name) or []):
         if not one.marker or one.marker.evaluate({"python_version": PYTHON, "extra": "serve"}):
-            one.marker = None
-            requirements.append(str(one))
+            versions[one.name + (f"[{','.join(sorted(one.extras))}]" if one.extras else "")] = str(
+                one.specifier
+            )
     for name in _SAME_VERSION_AS_HERE:
         if installed := next(iter(metadata.distributions(name=name)), None):
-            requirements.append(f"{name}=={installed.version}")
-    return requirements
+            versions[name] = f"=={installed.version}"
+    if "onnxruntime-gpu" in versions:  # the two have the same files
+        del versions["onnxruntime"]
+    return [name + version for name, version in versions.items()]
 
 
 def _create(folder: Path) -> None:
     # pyenv's shims refuse to start a Python that is installed but not selected.
     is_shim = Path(shutil.which(f"python{PYTHON}") or "").parent.name == "shims"
     _uv(
-        ["venv", "--no-project", "--clear", "--force", "--python", PYTHON, folder],
+        ["venv", "--no-project", "--allow-existing", "--python", PYTHON, folder],
         fix=f"it needs Python {PYTHON}: put python{PYTHON} on PATH, or let uv reach its download",
         environment={"PYENV_VERSION": PYTHON} if is_shim else {},
     )
@@ -117,7 +164,6 @@ def _create(folder: Path) -> None:
 def _uv(arguments: list[str | Path], *, fix: str, environment: dict[str, str] | None = None) -> None:
     result = subprocess.run(
         [sys.executable, "-P", "-m", "uv", "--quiet", "--color=never", *arguments],
-        cwd="/",  # away from the uv settings of the user's project
         env=os.environ | (environment or {}),
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -126,4 +172,4 @@ def _uv(arguments: list[str | Path], *, fix: str, environment: dict[str, str] | 
     )
     if result.returncode:
         reason = result.stderr.strip().removeprefix("error: ")
-        raise TritonpackError(f"the local Triton server could not be installed:\n  {reason}", fix=fix)
+        raise InstallationError(f"the local Triton server could not be installed:\n  {reason}", fix=fix)

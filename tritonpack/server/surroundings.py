@@ -1,10 +1,12 @@
-"""What a Triton process needs around it: a backend directory, and its environment."""
+"""What a Triton process needs around it: a backend directory, and paths that it can take."""
 
-import os
+import re
 import shutil
 from pathlib import Path
 
-from tritonpack.server.installation import PYTHON, Installation
+from tritonpack.errors import TritonpackError
+from tritonpack.repository.layout import model_folders
+from tritonpack.server.installation import Installation
 
 PLAN_OPTIONS_VARIABLE = "TRITONPACK_PLAN_OPTIONS"
 """What the native TensorRT backend takes from --backend-config, which Python-based ones never see."""
@@ -16,9 +18,8 @@ _BACKENDS = {"onnxruntime": "onnx_backend", "tensorrt": "plan_backend"}
 
 def write_backends(installation: Installation, folder: Path) -> None:
     """Lay out a backend directory: Triton's Python backend, and ours on top of it."""
-    stub = installation.server / "python_backend_stubs" / PYTHON / "triton_python_backend_stub"
     (folder / "python").mkdir(parents=True)
-    for file in [stub, *(installation.server / "backends" / "python").glob("*.*")]:
+    for file in [installation.stub, *(installation.server / "backends" / "python").glob("*.*")]:
         shutil.copy(file, folder / "python")  # Triton refuses links that leave the directory
     for backend, module in _BACKENDS.items():
         (folder / backend).mkdir()
@@ -26,15 +27,24 @@ def write_backends(installation: Installation, folder: Path) -> None:
         (folder / backend / "model.py").write_text(code)
 
 
-def server_environment(installation: Installation) -> dict[str, str]:
-    """The stub takes its packages from the first `python3` on PATH, and needs libpython."""
-    libraries = [
-        str(installation.packages / "nvidia_pytriton.libs"),
-        str(installation.base_prefix / "lib"),
-        os.environ.get("LD_LIBRARY_PATH"),
-    ]
-    return {
-        **os.environ,
-        "PATH": os.pathsep.join([str(installation.python.parent), os.environ.get("PATH", "")]),
-        "LD_LIBRARY_PATH": os.pathsep.join(filter(None, libraries)),
-    }
+def plain_address(repository: str, scratch: Path) -> str:
+    """Triton puts its paths, unquoted, into the shell command that starts the stub; a link keeps them plain."""
+    if not _is_plain(str(scratch)):
+        fix = "set TMPDIR to a path of letters, digits, dots, hyphens and underscores"
+        raise TritonpackError("Triton cannot work in this temporary folder", where=scratch.parent, fix=fix)
+    if "://" in repository:
+        return repository
+    for model in model_folders(Path(repository)):
+        if not _is_plain(model.name):
+            fix = "rename it, with letters, digits, dots, hyphens and underscores"
+            raise TritonpackError(
+                "the local Triton cannot load a model of this name", where=model.path, fix=fix
+            )
+    if _is_plain(repository):
+        return repository
+    (scratch / "repository").symlink_to(Path(repository).absolute())
+    return str(scratch / "repository")
+
+
+def _is_plain(text: str) -> bool:
+    return not re.search(r"[\s!\"#$&'()*;<>?\[\\\]`{|}]", text)

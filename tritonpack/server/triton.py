@@ -1,6 +1,7 @@
 """Start and stop a real Triton server."""
 
 import re
+import shutil
 import socket
 import subprocess
 import sys
@@ -16,7 +17,7 @@ from tritonpack.endpoint.failures import without_stack
 from tritonpack.errors import TritonpackError
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.server.installation import find_installation
-from tritonpack.server.surroundings import SCRATCH_VARIABLE, server_environment, write_backends
+from tritonpack.server.surroundings import SCRATCH_VARIABLE, plain_address, write_backends
 
 ControlMode = Literal["none", "poll", "explicit"]
 
@@ -46,7 +47,7 @@ class LocalTriton:
 
         `load` is for explicit mode. `progress` receives the server's log.
         """
-        installation = find_installation(progress)
+        self._installation = installation = find_installation(progress)
         binary = installation.server / "bin" / "tritonserver"
         self.repository = str(repository)
         self.http_port, self.grpc_port = _claim_ports(host, [http_port, grpc_port])
@@ -57,9 +58,14 @@ class LocalTriton:
         self._started = threading.Event()
 
         scratch = Path(tempfile.mkdtemp(prefix="tritonpack-serve-"))
-        write_backends(installation, scratch / "backends")
+        try:
+            address = plain_address(self.repository, scratch)
+            write_backends(installation, scratch / "backends")
+        except BaseException:
+            shutil.rmtree(scratch)
+            raise
         options = {
-            "model-repository": repository,
+            "model-repository": address,
             "backend-directory": scratch / "backends",
             "backend-config": f"python,shm-region-prefix-name={scratch.name}",
             "cache-directory": installation.server / "caches",
@@ -76,7 +82,7 @@ class LocalTriton:
         flags += [f"--load-model={name}" for name in load] if control_mode == "explicit" else []
         self._guard = subprocess.Popen(
             [sys.executable, "-I", Path(__file__).with_name("guard.py"), scratch, binary, *flags, *arguments],
-            env={**server_environment(installation), SCRATCH_VARIABLE: str(scratch), **(environment or {})},
+            env={**installation.environment, SCRATCH_VARIABLE: str(scratch), **(environment or {})},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -141,13 +147,13 @@ class LocalTriton:
         errors = [without_stack(line.strip('"').replace("\\n", "\n")) for line in logged]
         reasons = [line for line in dict.fromkeys(errors) if not _SAID_ANYWAY.match(line)]
         reasons = reasons or self.log.splitlines()[-5:]
-        return TritonpackError(
-            "\n  ".join([f"Triton {what}:", *reasons]),
-            where=self.repository,
-            fix="check the store's address, keys and CA"
-            if "MetaData for bucket" in self.log
-            else "run  tritonpack check  on the repository",
-        )
+        if "MetaData for bucket" in self.log:
+            fix = "check the store's address, keys and CA"
+        elif "No module named" in self.log:
+            fix = f"give the server's Python that package:  {self._installation.pip_install('PACKAGE')}"
+        else:
+            fix = "run  tritonpack check  on the repository"
+        return TritonpackError("\n  ".join([f"Triton {what}:", *reasons]), where=self.repository, fix=fix)
 
 
 def _accepts(host: str, port: int) -> bool:

@@ -14,7 +14,7 @@ from tritonpack.endpoint.client import MAX_REPLY_BYTES
 from tritonpack.endpoint.connection import redact
 from tritonpack.endpoint.roll.way import Order, Way
 from tritonpack.errors import TritonpackError, UsageError
-from tritonpack.web import pool_for
+from tritonpack.web import pool_for, trusting
 
 TOKEN_VARIABLE = "E2E_TIR_ACCESS_TOKEN"
 _REQUIRED = ("E2E_TIR_API_KEY", TOKEN_VARIABLE, "E2E_TIR_PROJECT_ID")
@@ -84,7 +84,7 @@ class Tir(Way):
     def _call(self, method: str, body: object = None) -> Any:
         headers = {"Authorization": f"Bearer {self._token}"}
         try:
-            with pool_for(self._url) as pool:
+            with pool_for(self._url, trusting()) as pool:
                 reply = pool.request(
                     method,
                     self._url,

@@ -9,6 +9,7 @@ from tritonpack.model.impostors import refuse_impostor
 from tritonpack.paths import is_dir
 from tritonpack.repository.check.subject import Subject
 
+_SERVERS_PYTHON = (3, 12)
 _CLASS = "TritonPythonModel"
 _OWN_FOLDER = "$$TRITON_MODEL_DIRECTORY/"
 
@@ -22,7 +23,7 @@ def check_python(model: Subject, version: int, path: Path) -> None:
     source = path.read_bytes()
     try:
         with warnings.catch_warnings(action="ignore"):
-            statements = ast.parse(source).body
+            statements = ast.parse(source, feature_version=_SERVERS_PYTHON).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         problem = f"this is not Python that can be parsed here: {getattr(error, 'msg', error)}"
         fix = "correct it, unless the server's Python is newer"

@@ -44,7 +44,7 @@ def _from_s3(location: str, _: str | None) -> tuple[str, int, Iterable[bytes]]:
 def _from_web(location: str, known: str | None) -> tuple[str, int, Iterable[bytes]]:
     import urllib3
 
-    from tritonpack.web import pool_for
+    from tritonpack.web import pool_for, trusting
 
     def failure(reason: object) -> TritonpackError:
         fix = "check the address, and that this machine may reach it"
@@ -69,7 +69,7 @@ def _from_web(location: str, known: str | None) -> tuple[str, int, Iterable[byte
         respect_retry_after_header=False,
     )
     try:
-        response = pool_for(location).request(
+        response = pool_for(location, trusting()).request(
             "GET", location, headers=headers, preload_content=False, retries=retries, timeout=60
         )
     except urllib3.exceptions.HTTPError as error:  # its own words hold the link's signature

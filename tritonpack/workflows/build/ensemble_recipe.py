@@ -18,6 +18,7 @@ from tritonpack.repository.ensemble import Member, generate_ensemble
 from tritonpack.repository.manifest import ANSWERS, Parity
 from tritonpack.repository.served import served_signature
 from tritonpack.repository.writer import Draft
+from tritonpack.server.installation import InstallationError
 from tritonpack.workflows.build.compiled import answers_to_keep
 from tritonpack.workflows.build.recipe import Built, Recipe, Run
 from tritonpack.workflows.build.references import check_box_outputs
@@ -84,8 +85,8 @@ class EnsembleRecipe(Recipe):
     ) -> list[Case]:
         with ExitStack() as stack:
             try:
-                run = stack.enter_context(self._chain(config, built))
-            except UsageError:
+                run = stack.enter_context(self._chain(config, built, progress))
+            except (UsageError, InstallationError):
                 raise
             except TritonpackError as error:
                 if _FAULT_IN_THE_CODE.search(error.problem):
@@ -93,7 +94,9 @@ class EnsembleRecipe(Recipe):
                         f"models.{self.name}: {error.problem}", fix="correct that step's model.py"
                     ) from error
                 advice = "a step cannot run here, so without `samples` and `expected` only shapes are checked"
-                progress(Event(f"{advice}: {error.problem}", warning=True))
+                again = "then delete this ensemble's folder from the repository, and build again"
+                fix = f"\n  fix: {error.fix}; {again}" if error.fix else ""
+                progress(Event(f"{advice}: {error.problem}{fix}", warning=True))
                 return cases
             try:
                 return [Case(case.inputs, run(case.inputs)) for case in cases]
@@ -104,12 +107,12 @@ class EnsembleRecipe(Recipe):
                 ) from error
 
     @contextmanager
-    def reference(self, built: Mapping[str, Built]) -> Iterator[Run]:
-        with self._chain(built[self.name].config, built) as run:
+    def reference(self, built: Mapping[str, Built], progress: Progress) -> Iterator[Run]:
+        with self._chain(built[self.name].config, built, progress) as run:
             yield run
 
     @contextmanager
-    def _chain(self, config: Config, built: Mapping[str, Built]) -> Iterator[Run]:
+    def _chain(self, config: Config, built: Mapping[str, Built], progress: Progress) -> Iterator[Run]:
         def run(inputs: Arrays) -> Arrays:
             tensors = dict(inputs)
             for step in config.ensemble_scheduling.step:
@@ -120,7 +123,10 @@ class EnsembleRecipe(Recipe):
             return {entry.name: tensors[entry.name] for entry in config.output}
 
         with ExitStack() as stack:
-            members = {name: stack.enter_context(self._recipes[name].reference(built)) for name in self.needs}
+            members = {
+                name: stack.enter_context(self._recipes[name].reference(built, progress))
+                for name in self.needs
+            }
             yield run
 
 

@@ -88,12 +88,14 @@ class FolderRecipe(Recipe):
         return Draft(config, manifest, files, {**self._shared_files, **labels})
 
     @contextmanager
-    def reference(self, built: Mapping[str, Built]) -> Iterator[Run]:
+    def reference(self, built: Mapping[str, Built], progress: Progress) -> Iterator[Run]:
         """Only Triton can run a model folder."""
         from tritonpack.endpoint.connection import Connection
         from tritonpack.endpoint.http_client import HttpClient
+        from tritonpack.server.installation import find_installation
         from tritonpack.server.triton import LocalTriton
 
+        find_installation(progress)
         with tempfile.TemporaryDirectory() as repository:
             for name, model in built.items():
                 (Path(repository) / name).symlink_to(model.folder.resolve())

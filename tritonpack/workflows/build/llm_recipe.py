@@ -24,7 +24,7 @@ class LlmRecipe(Recipe):
         super().__init__(name, settings, project)
         self.job = job
 
-    def reference(self, built: Mapping[str, Built]) -> AbstractContextManager[Run]:
+    def reference(self, built: Mapping[str, Built], progress: Progress) -> AbstractContextManager[Run]:
         raise TritonpackError(f'"{self.name}" is a language model, which has no reference answers')
 
     def draft_of(self, config: Config, files: Files, built: Mapping[str, Built]) -> Draft:

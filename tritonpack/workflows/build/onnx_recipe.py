@@ -152,7 +152,7 @@ class OnnxRecipe(Recipe):
         )
 
     @contextmanager
-    def reference(self, built: Mapping[str, Built]) -> Iterator[Run]:
+    def reference(self, built: Mapping[str, Built], progress: Progress) -> Iterator[Run]:
         from tritonpack.model.session import Session
 
         with tempfile.TemporaryDirectory() as scratch:

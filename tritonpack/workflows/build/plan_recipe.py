@@ -83,7 +83,7 @@ class PlanRecipe(Recipe):
         )
         return Draft(config, manifest, {PLAN: folder / PLAN}, labels)
 
-    def reference(self, built: Mapping[str, Built]) -> AbstractContextManager[Run]:
+    def reference(self, built: Mapping[str, Built], progress: Progress) -> AbstractContextManager[Run]:
         raise TritonpackError(f'"{self.name}" is a ready plan, with no source to run')
 
     def _compile(self, folder: Path) -> Compiled:

@@ -70,7 +70,7 @@ class Recipe(ABC):
     def draft(self, built: Mapping[str, Built], progress: Progress) -> Draft: ...
 
     @abstractmethod
-    def reference(self, built: Mapping[str, Built]) -> AbstractContextManager[Run]:
+    def reference(self, built: Mapping[str, Built], progress: Progress) -> AbstractContextManager[Run]:
         """Gives this model's right answers, in its clients' shapes. Raises where that is not possible here."""
 
     def prepare(self, workshop: "Workshop") -> None:

@@ -107,7 +107,7 @@ class TokenizerRecipe(Recipe):
         return Draft(config, manifest, {"model.py": _STEP_CODE, **files})
 
     @contextmanager
-    def reference(self, built: Mapping[str, Built]) -> Iterator[Run]:
+    def reference(self, built: Mapping[str, Built], progress: Progress) -> Iterator[Run]:
         from tritonpack.repository.tokenizer_step import TextEncoder
 
         try:

@@ -14,6 +14,7 @@ from tritonpack.errors import UsageError, suggest
 from tritonpack.paths import exists, is_file
 from tritonpack.progress import Event, Progress, silent
 from tritonpack.project.file import PROJECT_FILE, Project, load_project
+from tritonpack.server.installation import find_installation
 from tritonpack.server.triton import LocalTriton
 from tritonpack.workflows.bench.levels import require_positive
 from tritonpack.workflows.bench.subject import Protocol, await_model, expect, one_client
@@ -133,6 +134,7 @@ class _Job:
     project_dir: str | Path
 
     def on_this_machine(self, repository: Path, connection: Connection, name: str) -> Outcome:
+        find_installation(self.tuner.progress)
         with LocalTriton(repository, control_mode="explicit", load=[name]) as server:
             endpoint = Endpoint([server.http_url], [server.grpc_address], connection)
             with self._opened(endpoint, name, repository) as (client, overrides, expectation):
