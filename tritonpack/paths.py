@@ -8,7 +8,7 @@ import errno
 import stat
 from pathlib import Path
 
-_NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EINVAL)  # the last is a bad name on Windows
+_NOTHING_THERE = (errno.ENOENT, errno.ENOTDIR, errno.EINVAL)  # the last is a bad name on Windows
 
 
 def exists(path: Path) -> bool:

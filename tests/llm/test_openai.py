@@ -13,9 +13,12 @@ import tritonpack
 from tests.llm.folders import SMOLLM
 from tests.llm.gguf_file import write_gguf
 from tests.support.building import details, refusal
+from tests.support.gateway import http_server
 from tests.support.servers import answers, find_program, free_port, running, wait_until
+from tritonpack.endpoint.connection import Connection
 from tritonpack.endpoint.expectation import Expectation
 from tritonpack.endpoint.generation import PROMPT
+from tritonpack.endpoint.http_client import HttpClient
 from tritonpack.endpoint.smoke import SmokeTest
 from tritonpack.workflows.bench_text import bench_text, is_language_model
 from tritonpack.workflows.endpoints import resolve_endpoint
@@ -117,6 +120,22 @@ def test_an_answer_may_follow_the_prompt_and_a_base_model_has_no_chat():
         report = tritonpack.smoke(url)
     assert report.ok
     assert details(report, "chat") == {("http", "m"): "not checked: the model has no chat template"}
+
+
+@pytest.mark.parametrize("streams", [True, False])
+def test_only_a_hang_up_after_a_stream_is_tried_again(streams):
+    def answer(request, _):
+        if getattr(request, "has_answered", False):
+            raise ConnectionAbortedError
+        request.has_answered = True
+        return 200, {}, b'data: {"n": 1}\n\n' if streams else b"{}"
+
+    with http_server(answer) as url, HttpClient(url, Connection()) as client:
+        if streams:
+            assert [list(client.events("/", {})) for _ in range(3)] == [[{"n": 1}]] * 3
+        else:
+            client.post_json("/", {})
+            assert refusal(client.post_json, "/", {}).kind == "unavailable"
 
 
 def test_bench_does_not_time_an_echo():

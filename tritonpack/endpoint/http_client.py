@@ -52,6 +52,7 @@ class HttpClient(Client):
         self.address, self.connection = http_url(address, connection), connection
         self.uses_tls = self.address.startswith("https:")
         self._pool = pool_for(self.address, connection.tls if self.uses_tls else None, _CONNECTIONS)
+        self._has_streamed = False
 
     def close(self) -> None:
         self._pool.clear()
@@ -184,8 +185,9 @@ class HttpClient(Client):
     ) -> urllib3.BaseHTTPResponse:
         seconds = timeout or self.connection.timeout
         deadline = time.monotonic() + seconds
-        with self._sending():
-            response = self._pool.request(
+
+        def attempt() -> urllib3.BaseHTTPResponse:
+            return self._pool.request(
                 method,
                 self.address + path,
                 body=body if method == "POST" else None,
@@ -195,8 +197,19 @@ class HttpClient(Client):
                 redirect=False,
                 preload_content=False,
             )
+
+        with self._sending():
+            try:
+                response = attempt()
+            except exceptions.ProtocolError:
+                if not self._has_streamed:
+                    raise
+                response = (
+                    attempt()
+                )  # llama.cpp's server hangs up after a stream, without saying that it will
         succeeded = response.status == 200 and not _is_html(response)
         if stream and succeeded:
+            self._has_streamed = True
             return response
         limit = MAX_TENSOR_REPLY_BYTES if succeeded and path.endswith("/infer") else MAX_REPLY_BYTES
         content = io.BytesIO()
