@@ -140,9 +140,8 @@ def _requirements() -> list[str]:
     versions = {"pip": ""}
     for one in map(Requirement, metadata.requires(_PACKAGE.name) or []):
         if not one.marker or one.marker.evaluate({"python_version": PYTHON, "extra": "serve"}):
-            versions[one.name + (f"[{','.join(sorted(one.extras))}]" if one.extras else "")] = str(
-                one.specifier
-            )
+            extras = f"[{','.join(sorted(one.extras))}]" if one.extras else ""
+            versions[one.name + extras] = str(one.specifier)
     for name in _SAME_VERSION_AS_HERE:
         if installed := next(iter(metadata.distributions(name=name)), None):
             versions[name] = f"=={installed.version}"

@@ -8,11 +8,6 @@ from tritonpack.errors import TritonpackError
 from tritonpack.repository.layout import model_folders
 from tritonpack.server.installation import Installation
 
-PLAN_OPTIONS_VARIABLE = "TRITONPACK_PLAN_OPTIONS"
-"""What the native TensorRT backend takes from --backend-config, which Python-based ones never see."""
-SCRATCH_VARIABLE = "TRITON_AWS_MOUNT_DIRECTORY"
-"""Names a folder that lasts as long as the server. Triton downloads models into it."""
-
 _BACKENDS = {"onnxruntime": "onnx_backend", "tensorrt": "plan_backend"}
 
 

@@ -16,8 +16,9 @@ from typing import Literal, Self
 from tritonpack.endpoint.failures import without_stack
 from tritonpack.errors import TritonpackError
 from tritonpack.progress import Event, Progress, silent
-from tritonpack.server.installation import find_installation
-from tritonpack.server.surroundings import SCRATCH_VARIABLE, plain_address, write_backends
+from tritonpack.server.backends import SCRATCH_VARIABLE
+from tritonpack.server.installation import Installation, find_installation
+from tritonpack.server.surroundings import plain_address, write_backends
 
 ControlMode = Literal["none", "poll", "explicit"]
 
@@ -41,13 +42,14 @@ class LocalTriton:
         arguments: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
         timeout: float = 900,
+        installation: Installation | None = None,
         progress: Progress = silent,
     ) -> None:
         """Start on `repository`, a folder or an S3 address in Triton's form, and wait for the models.
 
         `load` is for explicit mode. `progress` receives the server's log.
         """
-        self._installation = installation = find_installation(progress)
+        self._installation = installation = installation or find_installation(progress)
         binary = installation.server / "bin" / "tritonserver"
         self.repository = str(repository)
         self.http_port, self.grpc_port = _claim_ports(host, [http_port, grpc_port])

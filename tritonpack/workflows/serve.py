@@ -6,7 +6,7 @@ from tritonpack.errors import TritonpackError
 from tritonpack.paths import is_file
 from tritonpack.progress import Progress, silent
 from tritonpack.repository.config import CONFIG
-from tritonpack.server.surroundings import PLAN_OPTIONS_VARIABLE
+from tritonpack.server.backends import PLAN_OPTIONS_VARIABLE
 from tritonpack.server.triton import ControlMode, LocalTriton
 from tritonpack.store.status import require_as_published
 from tritonpack.workflows.stores import Resolved, resolve_store

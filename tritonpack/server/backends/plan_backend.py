@@ -14,9 +14,9 @@ from tritonpack.engine.plan_file import read_plan_header
 from tritonpack.engine.profiles import likely_batch_sizes, usual_shapes
 from tritonpack.errors import TritonpackError
 from tritonpack.model.arrays import Array, Arrays, numpy_type
+from tritonpack.server.backends import PLAN_OPTIONS_VARIABLE, SCRATCH_VARIABLE
 from tritonpack.server.backends.batched import BatchedModel
 from tritonpack.server.backends.turns import Turn
-from tritonpack.server.surroundings import PLAN_OPTIONS_VARIABLE, SCRATCH_VARIABLE
 
 _Key = frozenset[tuple[str, tuple[int, ...]]]
 

@@ -95,12 +95,14 @@ class FolderRecipe(Recipe):
         from tritonpack.server.installation import find_installation
         from tritonpack.server.triton import LocalTriton
 
-        find_installation(progress)
+        installation = find_installation(progress)
         with tempfile.TemporaryDirectory() as repository:
             for name, model in built.items():
                 (Path(repository) / name).symlink_to(model.folder.resolve())
             with (
-                LocalTriton(repository, control_mode="explicit", load=[self.name]) as server,
+                LocalTriton(
+                    repository, control_mode="explicit", load=[self.name], installation=installation
+                ) as server,
                 HttpClient(server.http_url, Connection()) as client,
             ):
                 yield lambda inputs: client.infer(self.name, inputs).outputs

@@ -134,8 +134,10 @@ class _Job:
     project_dir: str | Path
 
     def on_this_machine(self, repository: Path, connection: Connection, name: str) -> Outcome:
-        find_installation(self.tuner.progress)
-        with LocalTriton(repository, control_mode="explicit", load=[name]) as server:
+        installation = find_installation(self.tuner.progress)
+        with LocalTriton(
+            repository, control_mode="explicit", load=[name], installation=installation
+        ) as server:
             endpoint = Endpoint([server.http_url], [server.grpc_address], connection)
             with self._opened(endpoint, name, repository) as (client, overrides, expectation):
                 model, changes = self.tuner.tune(client, overrides, expectation)
